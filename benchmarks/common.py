@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from terrazarr_serverless.ledger.ledger import HOME
+from terrazarr_serverless.model.keys import HOME
 
 from .measure import Measured, measure
 

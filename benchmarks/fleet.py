@@ -22,12 +22,12 @@ import lithops
 import numpy as np
 from lithops.storage import utils as keys
 
-from terrazarr_serverless.driver.backends.aws_lambda import AwsLambda
-from terrazarr_serverless.driver.backends.base import Backend, begin_session
+from terrazarr_serverless.executors.aws_lambda import AwsLambda
+from terrazarr_serverless.executors.base import Backend, begin_session
 from terrazarr_serverless.ledger.ledger import Ledger
 from terrazarr_serverless.ledger.parcel import ParcelWriter, Summary
 from terrazarr_serverless.pixels.statistics import Moments
-from terrazarr_serverless.planning.capacity import Capacity
+from terrazarr_serverless.plan.capacity import Capacity
 from terrazarr_serverless.worker.protocol import Outcome
 
 _LISTED_KEY_SECONDS = 0.00015
@@ -71,7 +71,7 @@ class Fleet(Backend):
     wave, batch = AwsLambda.wave, AwsLambda.batch
     poll_seconds, start_seconds = AwsLambda.poll_seconds, AwsLambda.start_seconds
     ledger: Ledger
-    last_map: str
+    last_stage: str
 
     def __init__(self, workers: int, seconds: float, latency: float) -> None:
         self.capacity = Capacity("aws_lambda", workers, 2**31, 900)
@@ -153,7 +153,7 @@ class Fleet(Backend):
 
     def _work(self, call: dict[str, Any]) -> None:
         ledger, task = self.ledger, (call["map"], call["task"])
-        if call["map"] == self.last_map:
+        if call["map"] == self.last_stage:
             parcel = ParcelWriter(ledger.storage, ledger.parcel_key(*task))
             parcel.add_summary(Summary(Moments(), [np.empty(0, "float32")], None, 0, 0))
             parcel.seal()

@@ -21,8 +21,8 @@ from pathlib import Path
 import psutil
 
 from terrazarr_serverless.driver.conversion import Conversion
-from terrazarr_serverless.driver.scheduler import Pool
 from terrazarr_serverless.errors import RunFailed
+from terrazarr_serverless.executors.scheduler import Pool
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.storage import Location
 
@@ -74,7 +74,7 @@ def _simulated(source: Path, output: Path, fleet: Fleet) -> Iterator[tuple[Conve
     # The planner is told of local workers, as it lets no others write to a local ledger.
     local = replace(fleet.capacity, backend="localhost")
     conversion = Conversion(source, output, Options(window_shards=1), local)
-    fleet.ledger, fleet.last_map = conversion.ledger, conversion.maps[-1].name
+    fleet.ledger, fleet.last_stage = conversion.ledger, conversion.maps[-1].name
     with contextlib.closing(fleet):
         yield conversion, Pool(fleet)
 

@@ -9,14 +9,14 @@ import statistics
 from collections import Counter
 from typing import NamedTuple
 
-from terrazarr_serverless.driver.budget import Budget
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.planning.capacity import Capacity
-from terrazarr_serverless.planning.cells import FAN_IN
-from terrazarr_serverless.planning.draft import make_draft
-from terrazarr_serverless.planning.maps import maps_of
-from terrazarr_serverless.planning.planner import new_plan
-from terrazarr_serverless.planning.prices import Prices
+from terrazarr_serverless.plan.budget import Budget
+from terrazarr_serverless.plan.capacity import Capacity
+from terrazarr_serverless.plan.planner import new_plan
+from terrazarr_serverless.plan.prices import Prices
+from terrazarr_serverless.plan.spec import make_spec
+from terrazarr_serverless.plan.stages import stages_of
+from terrazarr_serverless.plan.task_grid import FAN_IN
 from terrazarr_serverless.sources.detect import describe
 from terrazarr_serverless.storage import Location
 
@@ -51,8 +51,8 @@ def project(case: Case, server: s3.S3Server, arguments: argparse.Namespace) -> l
     work, output = arguments.work, Location.parse(f"{s3.BUCKET}/never-written")
     options = Options(chunk_size=case.chunk, shard_size=case.shard, nodata=0)
     whole = rasters.listed_only(work, case.kind, case.shape, case.shard)
-    plan = new_plan(make_draft(describe(whole, options), options), output, _LAMBDA)
-    maps, window = maps_of(plan.manifest), plan.manifest.parts[0].windows.side
+    plan = new_plan(make_spec(describe(whole, options), options), output, _LAMBDA)
+    maps, window = stages_of(plan.manifest), plan.manifest.parts[0].windows.side
 
     side = max(2 * window, arguments.side)
     sample = rasters.repeated(work, case.kind, arguments.side, (side, side))
@@ -70,7 +70,7 @@ def project(case: Case, server: s3.S3Server, arguments: argparse.Namespace) -> l
         name: statistics.mean(t[name] for t in tasks["1"]) * FAN_IN**2 / children for name in first
     }
 
-    counts = Counter(lists=plan.surveys[0].stored_objects / 1000)
+    counts = Counter(lists=plan.occupancies[0].stored_objects / 1000)
     wall, billed = _DRIVER_SECONDS, 0.0
     for grid in maps:
         each = first if grid.name == "0" else later

@@ -10,10 +10,10 @@ from types import FrameType
 
 import terrazarr_serverless
 from terrazarr_serverless.driver.conversion import Conversion
-from terrazarr_serverless.driver.scheduler import Function, Work
-from terrazarr_serverless.jsonio import load
+from terrazarr_serverless.executors.scheduler import Function, Work
+from terrazarr_serverless.model.jsonio import load
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.planning.capacity import Capacity
+from terrazarr_serverless.plan.capacity import Capacity
 from terrazarr_serverless.worker.protocol import Outcome
 
 from . import rasters

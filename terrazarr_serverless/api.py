@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from .driver.session import workers
 from .errors import Refused, one_line
+from .executors.session import workers
 from .options import Options
 from .storage import Location
 

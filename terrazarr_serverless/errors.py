@@ -46,6 +46,12 @@ class Corrupt(Fault):
     kind = "corrupt"
 
 
+class Changed(Fault):
+    """An object of the source was rewritten after the run had been planned."""
+
+    kind = "changed"
+
+
 class Transient(Fault):
     """A throttle, a server error or a broken connection."""
 

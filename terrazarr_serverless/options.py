@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import difflib
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from . import limits, parsing
+from . import parsing
 from .errors import Refused
+from .model import limits
 
-METHODS = ("mean", "min", "max", "sum", "median", "mode", "decimate", "nearest", "first")
+METHODS = (
+    *("mean", "min", "max", "sum", "count", "median", "mode", "majority"),
+    *("decimate", "nearest", "first"),
+)
+RESAMPLINGS = ("nearest", "bilinear", "cubic", "average", "mode", "min", "max", "sum")
 COMPRESSORS = ("zstd", "lz4", "lz4hc", "blosclz", "zlib", "none")
 BACKENDS = ("localhost", "aws_lambda", "aws_batch", "k8s")
 DEFAULT_MIN_VALID = 0.3
+_CONTRADICTIONS = (("resume", "overwrite"), ("update", "overwrite"), ("update", "base"))
 
 
 @dataclass(frozen=True)
-class Spec:
+class Definition:
     """How an option is read and shown."""
 
     parse: parsing.Parser
@@ -28,13 +35,18 @@ class Spec:
     repeatable: bool = False
     flag: str | None = None
     """The flag, where it is not the option's name with hyphens."""
+    shapes_output: bool = True
+    """Whether it has a say in the pyramid. The others may change at a resume or an update."""
 
 
 def _option(default: Any, parse: parsing.Parser, help: str, *args: Any, **kwargs: Any) -> Any:
-    metadata = {"spec": Spec(parse, help, *args, **kwargs)}
+    metadata = {"definition": Definition(parse, help, *args, **kwargs)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
+
+
+_run_option = functools.partial(_option, shapes_output=False)
 
 
 def _compressor(value: Any) -> str | dict[str, Any]:
@@ -90,8 +102,15 @@ class Options:
     overview_dtype: str | None = _option(
         None, _float32, "Keep fractions in overviews, with NaN as nodata.", "float32"
     )
-    fill_value: int | float = _option(
-        0, parsing.number, "The fill value of integers that have no nodata.", "VALUE"
+    fill_value: int | float | None = _option(
+        None,
+        parsing.number,
+        "The fill value of integers that have no nodata. Given, it also fills gaps between "
+        "files, as data. Default: 0.",
+        "VALUE",
+    )
+    class_fractions: bool = _option(
+        False, parsing.boolean, "Add each class's share of the footprint to the overviews."
     )
 
     # How they are stored
@@ -130,63 +149,110 @@ class Options:
     stack: str | None = _option(
         None, parsing.text, "Make each input file a channel along this dimension.", "DIM"
     )
+    name_pattern: str | None = _option(
+        None,
+        parsing.text,
+        "Finds each file's time and variable in its name, such as _%Y%m%d_{variable}.tif.",
+        "PATTERN",
+    )
+    group_by: str | None = _option(
+        None,
+        parsing.choice("none", "day", "month", "year"),
+        "Mosaic the dated files of one period into one time step. Default: day for STAC.",
+        "none|day|month|year",
+    )
     bbox: tuple[float, ...] | None = _option(
         None,
         parsing.bbox,
-        "Convert only this region, given in the source's coordinates.",
+        "Convert only this region, given in the source's coordinates. XMIN above XMAX crosses the "
+        "seam of longitudes.",
         "XMIN,YMIN,XMAX,YMAX",
     )
 
+    # The output's grid
+    to_crs: str | None = _option(None, parsing.crs, "Reproject to this CRS.", "CRS")
     resolution: float | None = _option(
-        None, parsing.positive, "The input is points: grid them into cells of this size.", "R"
+        None,
+        parsing.positive,
+        "The output's cell size, in the unit of its CRS. Default: that of the finest file.",
+        "R",
+    )
+    extent: tuple[float, ...] | None = _option(
+        None,
+        parsing.bbox,
+        "The output's bounds, in its CRS. They may be larger than today's data.",
+        "XMIN,YMIN,XMAX,YMAX",
+    )
+    like: str | None = _option(
+        None, parsing.path, "Take the exact grid of this raster or pyramid.", "RASTER"
+    )
+    tile_matrix_set: str | None = _option(
+        None, parsing.text, "Lay chunks on the tiles of this set, such as WebMercatorQuad.", "NAME"
+    )
+    resampling: Mapping[str, str] = _option(
+        {},
+        parsing.methods(*RESAMPLINGS),
+        f"How pixels move to another grid: {', '.join(RESAMPLINGS)}. Default: nearest for "
+        "classes, else bilinear.",
+        "[VAR=]KERNEL",
+        repeatable=True,
     )
 
     # Where and how it runs
-    resume: bool = _option(False, parsing.boolean, "Finish an unfinished run.")
-    overwrite: bool = _option(False, parsing.boolean, "Replace an earlier run's output.")
-    backend: str | None = _option(
+    resume: bool = _run_option(False, parsing.boolean, "Finish an unfinished run.")
+    overwrite: bool = _run_option(False, parsing.boolean, "Replace an earlier run's output.")
+    update: bool = _run_option(
+        False, parsing.boolean, "Bring the output up to date with its source, or make it."
+    )
+    base: str | None = _run_option(
+        None, parsing.path, "Copy what has not changed from this earlier pyramid.", "OLD"
+    )
+    publish: bool = _run_option(
+        False, parsing.boolean, "Write a map page, a STAC item and a thumbnail at the end."
+    )
+    backend: str | None = _run_option(
         None,
         parsing.choice(*BACKENDS),
         f"Where tasks run: {', '.join(BACKENDS)}. Default: that of --config, else localhost.",
         "NAME",
     )
-    config: str | Mapping[str, Any] | None = _option(
+    config: str | Mapping[str, Any] | None = _run_option(
         None, _config, "A Lithops configuration file, such as infra/aws writes.", "FILE"
     )
-    workers: int | None = _option(
+    workers: int | None = _run_option(
         None,
         parsing.integer(1),
         "Tasks that run at once. Default: this machine's cores, or the backend's concurrency.",
         "N",
     )
-    threads_per_worker: int | None = _option(
+    threads_per_worker: int | None = _run_option(
         None,
         parsing.integer(1),
         "Threads with which a task reads ahead. Default: 1 for local files, else 8.",
         "N",
     )
-    memory_limit: int | None = _option(
+    memory_limit: int | None = _run_option(
         None, parsing.size, "The memory that one worker may use, such as 2GB.", "SIZE"
     )
-    window_shards: int | None = _option(
+    window_shards: int | None = _run_option(
         None,
         parsing.integer(1),
         "Shards along a window's side, rounded down to a power of two. Default: planned.",
         "N",
     )
-    retries: int = _option(
+    retries: int = _run_option(
         5, parsing.integer(0), "Further attempts at a task after a passing fault.", "N"
     )
-    max_cost: float | None = _option(
+    max_cost: float | None = _run_option(
         None, parsing.real(0), "Refuse a plan that would cost more US dollars.", "USD"
     )
-    prices: str | None = _option(
+    prices: str | None = _run_option(
         None, parsing.path, "A file of prices that override the built-in table.", "FILE"
     )
-    s3_profile: str | None = _option(
+    s3_profile: str | None = _run_option(
         None, parsing.text, "The AWS profile for input and output.", "NAME"
     )
-    input_options: Mapping[str, Any] = _option(
+    input_options: Mapping[str, Any] = _run_option(
         {},
         parsing.storage_options,
         "A storage option of the input: profile, endpoint_url, anon or requester_pays.",
@@ -194,27 +260,29 @@ class Options:
         repeatable=True,
         flag="--input-option",
     )
-    output_options: Mapping[str, Any] = _option(
+    output_options: Mapping[str, Any] = _run_option(
         {},
         parsing.storage_options,
-        "A storage option of the output: profile, endpoint_url, requester_pays or acl.",
+        "A storage option of the output: profile, endpoint_url, requester_pays, acl or "
+        "cache_control.",
         "K=V",
         repeatable=True,
         flag="--output-option",
     )
 
     def __post_init__(self) -> None:
-        for name, spec in SPECS.items():
+        for name, definition in DEFINITIONS.items():
             if (value := getattr(self, name)) is None:
                 continue
             try:
-                object.__setattr__(self, name, spec.parse(value))
+                object.__setattr__(self, name, definition.parse(value))
             except (TypeError, ValueError) as error:
                 # A mistaken storage option may be a secret, so it is not echoed.
                 shown = "" if name.endswith("_options") else f" {value!r}"
                 raise Refused(f"{flag_of(name)}{shown} is not valid: {error}.") from None
-        if self.resume and self.overwrite:
-            raise Refused("--resume and --overwrite contradict each other: give one of them.")
+        for one, other in _CONTRADICTIONS:
+            if getattr(self, one) and getattr(self, other):
+                raise Refused(f"--{one} and --{other} contradict each other: give one of them.")
         self._check_shard_size()
 
     def _check_shard_size(self) -> None:
@@ -233,11 +301,16 @@ class Options:
     def of(cls, values: Mapping[str, Any]) -> Options:
         """Options from names and values. A value of None stands for the default."""
         for name in values:
-            if name not in SPECS:
-                close = difflib.get_close_matches(name, SPECS, n=1)
+            if name not in DEFINITIONS:
+                close = difflib.get_close_matches(name, DEFINITIONS, n=1)
                 remedy = f"did you mean {close[0]!r}?" if close else "see docs/options.md."
                 raise Refused(f"There is no option {name!r}: {remedy}")
         return cls(**{name: value for name, value in values.items() if value is not None})
+
+    def shaping(self) -> dict[str, Any]:
+        """The options that have a say in the pyramid."""
+        names = (name for name, definition in DEFINITIONS.items() if definition.shapes_output)
+        return {name: getattr(self, name) for name in names}
 
     def storage_options(self, side: str) -> dict[str, Any]:
         """The storage options of the "input" or the "output", with --s3-profile folded in."""
@@ -245,10 +318,10 @@ class Options:
         return {**shared, **getattr(self, f"{side}_options")}
 
 
-SPECS: dict[str, Spec] = {
-    field.name: field.metadata["spec"] for field in dataclasses.fields(Options)
+DEFINITIONS: dict[str, Definition] = {
+    field.name: field.metadata["definition"] for field in dataclasses.fields(Options)
 }
 
 
 def flag_of(name: str) -> str:
-    return SPECS[name].flag or "--" + name.replace("_", "-")
+    return DEFINITIONS[name].flag or "--" + name.replace("_", "-")

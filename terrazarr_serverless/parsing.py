@@ -131,7 +131,8 @@ def bbox(value: Any) -> tuple[float, ...]:
     edges = tuple(float(number(edge)) for edge in names(value))
     if len(edges) != 4 or not all(map(math.isfinite, edges)):
         raise ValueError("give four numbers: XMIN,YMIN,XMAX,YMAX")
-    if edges[0] >= edges[2] or edges[1] >= edges[3]:
+    crosses_seam = 360 >= edges[0] > edges[2] >= -180
+    if not (edges[0] < edges[2] or crosses_seam) or edges[1] >= edges[3]:
         raise ValueError("XMIN must be less than XMAX, and YMIN less than YMAX")
     return edges
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyproj
 import zarr
 
-from terrazarr_serverless import jsonio
-from terrazarr_serverless.driver.backends import open_backend
 from terrazarr_serverless.driver.conversion import Conversion
+from terrazarr_serverless.executors import open_backend
+from terrazarr_serverless.model import jsonio
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.worker.protocol import Outcome
 

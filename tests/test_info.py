@@ -8,8 +8,8 @@ import zarr
 from click.testing import CliRunner
 
 from terrazarr_serverless.cli import main
-from terrazarr_serverless.geozarr import summary
-from terrazarr_serverless.geozarr.pyramid_labels import channel_axes
+from terrazarr_serverless.inspect import statistics as summary
+from terrazarr_serverless.inspect.labels import channel_axes
 from tests.harness import cli
 from tests.view.stores import (
     NORTH,

@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from terrazarr_serverless.driver.jobs_file import read_jobs
-from terrazarr_serverless.driver.scheduler import Pool, Scheduler, Work
-from terrazarr_serverless.driver.session import workers
+from terrazarr_serverless.bulk.jobs_file import read_jobs
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.executors.scheduler import Pool, Scheduler, Work
+from terrazarr_serverless.executors.session import workers
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.planning.capacity import Capacity
+from terrazarr_serverless.plan.capacity import Capacity
 from tests.harness import COMMAND, cli, convert, store_bytes, write_zarr
 
 SMALL = ("--chunk-size", 16, "--shard-size", 32, "--workers", 2)

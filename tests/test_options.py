@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from terrazarr_serverless import Refused
 from terrazarr_serverless.cli import main
-from terrazarr_serverless.options import SPECS, Options, flag_of
+from terrazarr_serverless.options import DEFINITIONS, Options, flag_of
 from tests.harness import cli, convert, level, root_attrs, write_zarr
 
 
@@ -79,7 +79,7 @@ def test_help_imports_nothing_heavy():
 
 def test_the_manual_has_every_option():
     manual = (Path(__file__).parents[1] / "docs/options.md").read_text()
-    assert [name for name in SPECS if f"`{flag_of(name)}" not in manual] == []
+    assert [name for name in DEFINITIONS if f"`{flag_of(name)}" not in manual] == []
 
 
 def test_a_repeated_list_of_names_adds_up(tmp_path):

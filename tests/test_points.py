@@ -12,9 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from terrazarr_serverless import Refused, RunFailed, points_to_geozarr
-from terrazarr_serverless.driver.inspection import verify
-from terrazarr_serverless.geozarr.points import nearest_point
-from terrazarr_serverless.sources.points import describe
+from terrazarr_serverless.inspect.audit import verify
+from terrazarr_serverless.points import describe
+from terrazarr_serverless.points.batches import nearest_point
 from terrazarr_serverless.storage import Location
 from tests import reference
 from tests.harness import cli, convert, level, root_attrs, store_bytes

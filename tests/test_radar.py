@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import zarr
 
-from terrazarr_serverless.planning.memory import PROCESS_BYTES
+from terrazarr_serverless.plan.memory import PROCESS_BYTES
 from tests.harness import cli_json, convert, level, plan, root_attrs
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "radar_stack.py"

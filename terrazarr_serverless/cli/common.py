@@ -13,9 +13,10 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .. import jsonio, parsing
+from .. import parsing
 from ..errors import TerrazarrError, explained
-from ..options import SPECS, Options, flag_of
+from ..model import jsonio
+from ..options import DEFINITIONS, Options, flag_of
 from ..storage import Location
 
 Command = Callable[..., Any]
@@ -36,19 +37,21 @@ def with_options(*names: str, without: Sequence[str] = ()) -> Callable[[Command]
 
 
 def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:
-    spec, flag = SPECS[field.name], flag_of(field.name)
-    if spec.parse is parsing.boolean:
+    definition, flag = DEFINITIONS[field.name], flag_of(field.name)
+    if definition.parse is parsing.boolean:
         flags = f"{flag}/--no-{flag[2:]}" if field.default else flag
-        return click.option(flags, field.name, is_flag=True, default=field.default, help=spec.help)
+        return click.option(
+            flags, field.name, is_flag=True, default=field.default, help=definition.help
+        )
     plain = field.default not in (None, dataclasses.MISSING)
-    text = spec.help + (f" Default: {field.default}." if plain else "")
+    text = definition.help + (f" Default: {field.default}." if plain else "")
     # Of a flag that is not `multiple`, click keeps the last and silently drops the others.
-    is_list = spec.parse is parsing.names
-    multiple = spec.repeatable or is_list
+    is_list = definition.parse is parsing.names
+    multiple = definition.repeatable or is_list
     return click.option(
         flag,
         field.name,
-        metavar=spec.metavar,
+        metavar=definition.metavar,
         multiple=multiple,
         callback=(lambda context, option, lists: ",".join(lists)) if is_list else None,
         help=text + " Repeatable." * multiple,
@@ -61,7 +64,7 @@ def given_options() -> dict[str, Any]:
     return {
         name: value
         for name, value in context.params.items()
-        if name in SPECS and context.get_parameter_source(name) is not ParameterSource.DEFAULT
+        if name in DEFINITIONS and context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
 
 

@@ -21,7 +21,7 @@ def command(source: str | None, output: str | None, as_json: bool, **_: object) 
 
     It starts up to three short calls in a worker. Exit status: 2 if a check fails.
     """
-    from ..driver.doctor import examine
+    from ..deploy.doctor import examine
 
     checks = []
     for check in examine(Options.of(given_options()), source, output):

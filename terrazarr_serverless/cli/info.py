@@ -17,7 +17,7 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ..geozarr.pyramid import Pyramid
+    from ..inspect.pyramid import Pyramid
 
 _NAMED_CHANNELS = 12
 
@@ -33,8 +33,8 @@ def command(store: str, as_json: bool, **_: Any) -> None:
     The statistics are those that the run stored, so no pixel is read. Those of another tool's
     pyramid are estimated from a coarse level.
     """
-    from ..geozarr.pyramid_open import open_pyramids
-    from ..geozarr.summary_report import describe
+    from ..inspect.opening import open_pyramids
+    from ..inspect.report import describe
 
     pyramids = open_pyramids(store_location(store))
     report = describe(pyramids)

@@ -10,11 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..driver.backends import open_backend
-from ..driver.backends.remote import Remote
-from ..driver.jobs import Result, Watcher, current_job, enforce_total, plan_all, run_all
-from ..driver.jobs_file import read_jobs
-from ..driver.session import workers
+from ..bulk.jobs import Result, Watcher, current_job, enforce_total, plan_all, run_all
+from ..bulk.jobs_file import read_jobs
+from ..executors import open_backend
+from ..executors.remote import Remote
+from ..executors.session import workers
 from ..options import Options
 from .common import print_json, print_table, say, size_text
 from .plan import plan_facts

@@ -35,8 +35,8 @@ def command(source: str, output: str, jobs: str | None, as_json: bool, **_: Any)
 
         plan_jobs(jobs, given_options(), as_json)
         return
-    from ..driver.backends import open_backend
     from ..driver.conversion import Conversion
+    from ..executors import open_backend
 
     options = Options.of(given_options())
     conversion = Conversion(source, output, options, open_backend(options).capacity)
@@ -55,7 +55,7 @@ def plan_facts(conversion: Conversion) -> dict[str, Any]:
         "output": conversion.output.url,
         "levels": [
             {"level": level, "shape": shape}
-            for level, shape in enumerate(plan.draft.pyramids[0].levels)
+            for level, shape in enumerate(plan.spec.pyramids[0].levels)
         ],
         "variables": {
             "/".join(filter(None, (part.layer.group, output.name))): {

@@ -43,7 +43,7 @@ def command(store: str, file: str, variable: str | None, no_mask: bool, **given:
 
     require("preview", "matplotlib")
 
-    from ..geozarr.pyramid_open import open_pyramids
+    from ..inspect.opening import open_pyramids
     from ..view import captions, preview
     from ..view.chunks import IndexCachingStore
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..driver.session import workers
 from ..errors import Refused
+from ..executors.session import workers
 from ..options import Options
 from .common import (
     Command,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from ..runtime.probe import PYTHON
-from ..runtime.target import MACHINES, Target
+from ..deploy.target import MACHINES, Target
+from ..worker.probe import PYTHON
 from .common import json_option, print_json, reporting, say, size_text
 
 
@@ -39,7 +39,7 @@ def command() -> None:
 @reporting
 def build_command(architecture: str, python: str, output: Path, as_json: bool) -> None:
     """Build the Lambda zip, for zarr and GeoTIFF sources. It needs pip, and no Docker."""
-    from ..runtime.build import build
+    from ..deploy.build import build
 
     built = build(Target(python, architecture), output.expanduser())
     if as_json:

@@ -16,7 +16,7 @@ from .common import json_option, print_json, reporting, say, store_location, wit
 @reporting
 def command(output: str, as_json: bool, **_: Any) -> None:
     """Show a run's progress and failures."""
-    from ..driver.inspection import status
+    from ..inspect.audit import status
 
     facts = status(store_location(output))
     if as_json:

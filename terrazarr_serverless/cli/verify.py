@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..driver.session import workers
+from ..executors.session import workers
 from ..options import Options
 from .common import (
     given_options,
@@ -31,7 +31,7 @@ def command(output: str, deep: bool, as_json: bool, **_: Any) -> None:
     """Check a store against its ledger. Exits 1 if it differs."""
     options = Options.of(given_options())
     with workers(options) if deep else contextlib.nullcontext() as pool:
-        from ..driver.inspection import verify
+        from ..inspect.audit import verify
 
         found = verify(store_location(output), pool, options.retries)
     if as_json:

@@ -1,1 +1,1 @@
-"""Runs the maps of a plan. The only code that knows Lithops."""
+"""One run: what the output holds, the stages in turn, and the commit."""

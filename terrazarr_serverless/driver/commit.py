@@ -11,28 +11,28 @@ from itertools import groupby
 import numpy as np
 
 from ..geozarr.documents import Documents
-from ..geozarr.shard import join
-from ..grid import ceil_div
-from ..ledger.ledger import ROOT, STATISTICS, Ledger
-from ..ledger.manifest import Layer, Manifest, Output
+from ..ledger.ledger import Ledger
+from ..ledger.manifest import Layer, Manifest, OutputVariable
 from ..ledger.parcel import Parcel, Summary
+from ..model.grid import ceil_div
+from ..model.keys import ROOT, STATISTICS, join
 from ..pixels.statistics import PERCENTILES, Moments, Tally
 from ..pixels.table import Table
-from ..planning.cells import last_map
-from ..planning.draft import Draft
-from ..planning.maps import BUCKET, Map
+from ..plan.spec import OutputSpec
+from ..plan.stages import BUCKET, Stage
+from ..plan.task_grid import last_stage
 
 log = logging.getLogger(__name__)
 
 
-def commit(ledger: Ledger, manifest: Manifest, draft: Draft, metadata: Documents) -> int:
+def commit(ledger: Ledger, manifest: Manifest, spec: OutputSpec, metadata: Documents) -> int:
     """Returns the number of bytes that it wrote."""
     statistics = Documents()
     statistics.group("", {})
     overall: dict[str, dict[str, object]] = {}
-    ranks = _percentile_dimension(draft)
+    ranks = _percentile_dimension(spec)
     figures: set[str] = set()
-    for index, raster in enumerate(draft.rasters):
+    for index, raster in enumerate(spec.rasters):
         layer = manifest.parts[index].layer
         for output, table in _tables(ledger, manifest, index).items():
             overall.setdefault(layer.group, {})[output.name] = table.overall()
@@ -41,7 +41,7 @@ def commit(ledger: Ledger, manifest: Manifest, draft: Draft, metadata: Documents
                 own = (*dims, ranks) if name == "percentiles" else dims
                 figures.add(key := join(layer.group, f"{output.name}_{name}"))
                 statistics.values(key, own, column, {})
-    for pyramid in draft.pyramids:
+    for pyramid in spec.pyramids:
         path = pyramid.group.path
         metadata.group(path, {"terrazarr:stats": overall[path]})
         statistics.values(join(path, ranks), (ranks,), np.array(PERCENTILES), {})
@@ -60,25 +60,25 @@ def commit(ledger: Ledger, manifest: Manifest, draft: Draft, metadata: Documents
     return sum(map(len, objects.values()))
 
 
-def _percentile_dimension(draft: Draft) -> str:
+def _percentile_dimension(spec: OutputSpec) -> str:
     """A name that no dimension or group of the source has."""
-    taken = {name for path in draft.groups for name in path.split("/")}
-    taken |= {dim for raster in draft.rasters for dim in raster.channel_dims}
-    taken |= {item.name for pyramid in draft.pyramids for item in pyramid.group.carried}
+    taken = {name for path in spec.groups for name in path.split("/")}
+    taken |= {dim for raster in spec.rasters for dim in raster.channel_dims}
+    taken |= {item.name for pyramid in spec.pyramids for item in pyramid.group.carried}
     name = "percentile"
     while name in taken:
         name += "_"
     return name
 
 
-def _tables(ledger: Ledger, manifest: Manifest, index: int) -> dict[Output, Table]:
+def _tables(ledger: Ledger, manifest: Manifest, index: int) -> dict[OutputVariable, Table]:
     part = manifest.parts[index]
     layer = part.layer
-    tallies: dict[tuple[Output, tuple[int, ...]], Tally] = defaultdict(Tally)
-    with_data: Counter[Output] = Counter()
-    blanked: Counter[Output] = Counter()
-    for name in {str(last_map(layer, part.windows)), *([BUCKET] if layer.cloud else [])}:
-        for plane, summary in _summaries(ledger, Map(manifest, name), index):
+    tallies: dict[tuple[OutputVariable, tuple[int, ...]], Tally] = defaultdict(Tally)
+    with_data: Counter[OutputVariable] = Counter()
+    blanked: Counter[OutputVariable] = Counter()
+    for name in {str(last_stage(layer, part.windows)), *([BUCKET] if layer.cloud else [])}:
+        for plane, summary in _summaries(ledger, Stage(manifest, name), index):
             tallies[plane].merge(summary.moments, summary.sample)
             with_data[plane[0]] += summary.with_data
             blanked[plane[0]] += summary.blanked
@@ -101,8 +101,8 @@ def _tables(ledger: Ledger, manifest: Manifest, index: int) -> dict[Output, Tabl
 
 
 def _summaries(
-    ledger: Ledger, grid: Map, index: int
-) -> Iterator[tuple[tuple[Output, tuple[int, ...]], Summary]]:
+    ledger: Ledger, grid: Stage, index: int
+) -> Iterator[tuple[tuple[OutputVariable, tuple[int, ...]], Summary]]:
     """What the parcels of one map say of each plane of a layer."""
     numbers = (grid.offsets[index] + np.flatnonzero(grid.occupied(index))).tolist()
 
@@ -116,7 +116,7 @@ def _summaries(
 
 
 def _with_zeros(
-    layer: Layer, output: Output, moments: Moments, sample: np.ndarray
+    layer: Layer, output: OutputVariable, moments: Moments, sample: np.ndarray
 ) -> tuple[Moments, np.ndarray]:
     """Count the valid zeros that no task had to look at."""
     sampled = math.prod(ceil_div(size, output.sample_step) for size in layer.levels[0])

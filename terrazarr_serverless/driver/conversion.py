@@ -15,23 +15,23 @@ from typing import Any
 import numpy as np
 
 from ..errors import Fault, Refused, RunFailed
+from ..executors.scheduler import Pool, Scheduler, Work
 from ..geozarr.documents import Documents
 from ..ledger.ledger import STAGED, Ledger
 from ..options import Options
-from ..planning.capacity import Capacity
-from ..planning.draft import make_draft
-from ..planning.maps import Map, maps_of
-from ..planning.planner import Plan, new_plan, require_memory, resumed_plan
-from ..sources.detect import describe
+from ..plan.budget import Budget
+from ..plan.capacity import Capacity
+from ..plan.planner import Plan, new_plan, require_memory, resumed_plan
+from ..plan.spec import make_spec
+from ..plan.stages import Stage, stages_of
+from ..points.detect import describe
 from ..storage import Location, Meter
 from ..worker import run_task
 from ..worker.process import modules_for
 from ..worker.protocol import Call, Failure
 from . import existing, leftovers
-from .budget import Budget
 from .commit import commit
 from .metadata import build_metadata, check_carried
-from .scheduler import Pool, Scheduler, Work
 
 log = logging.getLogger(__name__)
 
@@ -73,35 +73,35 @@ class Conversion:
             raise Refused(str(fault)) from fault
 
     def _decide(self, data: Any) -> None:
-        draft = make_draft(describe(data, self.options, self._source_meter), self.options)
-        check_carried(draft)
-        existing.check_location(self.output, draft)
-        self._locations = [r.layout.location or self.output for r in draft.read] + [self.output]
-        self._locations += draft.source.locations if "xarray" in draft.source.needs else ()
+        spec = make_spec(describe(data, self.options, self._source_meter), self.options)
+        check_carried(spec)
+        existing.check_location(self.output, spec)
+        self._locations = [r.layout.location or self.output for r in spec.read] + [self.output]
+        self._locations += spec.source.locations if "xarray" in spec.source.needs else ()
         local = [location.url for location in self._locations if location.scheme == "file"]
         if self.capacity.remote and local:
             raise Refused(
                 f"Workers on {self.capacity.backend} cannot reach the local path {local[0]}: "
                 "use s3:// URLs, or --backend localhost."
             )
-        if self.capacity.remote and draft.source.secret:
+        if self.capacity.remote and spec.source.secret:
             raise Refused(
-                f"The lazy object holds {draft.source.secret}, and keys are never sent to remote "
+                f"The lazy object holds {spec.source.secret}, and keys are never sent to remote "
                 "workers: open it with a profile or the environment's credentials, call .load() "
                 "first, or use the backend localhost."
             )
         self.storage = self.output.open(self._meter)
-        self.existing = old = existing.find_existing(self.storage, draft)
+        self.existing = old = existing.find_existing(self.storage, spec)
         resumed = old.manifest if old and old.is_resumed else None
         self.is_complete = bool(old and old.is_resumed and old.is_complete)
         if resumed:
-            self.plan: Plan = resumed_plan(draft, self.output, resumed, self.capacity)
+            self.plan: Plan = resumed_plan(spec, self.output, resumed, self.capacity)
             if not self.is_complete:
                 require_memory(self.plan, self.capacity)
         else:
-            self.plan = new_plan(draft, self.output, self.capacity)
+            self.plan = new_plan(spec, self.output, self.capacity)
         self.ledger = Ledger(self.storage, self.plan.manifest.run)
-        self.maps = maps_of(self.plan.manifest)
+        self.maps = stages_of(self.plan.manifest)
         self.pending = [
             existing.pending_tasks(self.ledger, self.plan, grid) if resumed else grid.wanted
             for grid in self.maps
@@ -121,9 +121,9 @@ class Conversion:
 
     def run(self, pool: Pool, progress: Progress | None = None) -> Report:
         self.budget.enforce()
-        source = self.plan.draft.source
+        source = self.plan.spec.source
         if not self.is_complete:
-            readers = {raster.layout.reader for raster in self.plan.draft.read}
+            readers = {raster.layout.reader for raster in self.plan.spec.read}
             schemes = {location.scheme for location in self._locations}
             pool.prepare([*source.needs, *modules_for(readers, schemes)])
         with contextlib.closing(Scheduler(pool, self.options.retries)) as scheduler:
@@ -133,7 +133,7 @@ class Conversion:
         try:
             return self._run(scheduler, progress)
         finally:
-            for release in self.plan.draft.source.releases:
+            for release in self.plan.spec.source.releases:
                 release()
 
     def _run(self, scheduler: Scheduler, progress: Progress | None) -> Report:
@@ -151,7 +151,7 @@ class Conversion:
                 finally:
                     leftovers.remove(self.ledger, self.plan, grid, found)
             used["bytes_written"] += commit(
-                self.ledger, self.plan.manifest, self.plan.draft, metadata
+                self.ledger, self.plan.manifest, self.plan.spec, metadata
             )
         for meter in (self._meter, self._source_meter):
             used.update({name: meter.counts[name] for name in ("gets", "puts", "lists")})
@@ -164,7 +164,7 @@ class Conversion:
 
     def _begin(self) -> Documents:
         plan, old = self.plan, self.existing
-        metadata = build_metadata(plan.draft)
+        metadata = build_metadata(plan.spec)
         if old and old.is_resumed:
             self.ledger.clear_failures()
         else:
@@ -176,11 +176,11 @@ class Conversion:
                 raise Refused(str(fault)) from fault
             if not is_first:
                 raise existing.started_twice(self.storage)
-        if stage := plan.draft.source.stage:
+        if stage := plan.spec.source.stage:
             stage(self.storage, self.ledger.scratch_key(STAGED))
         return metadata
 
-    def _work(self, grid: Map, number: int) -> Work:
+    def _work(self, grid: Stage, number: int) -> Work:
         call = Call(
             output=replace(self.output, options=self.capacity.storage_options(self.output.options)),
             run=self.ledger.run,
@@ -188,7 +188,7 @@ class Conversion:
             task=number,
             digest=existing.digest_of(self.plan, grid, number),
             input_options=self.capacity.storage_options(self.options.storage_options("input")),
-            hints=self.plan.hints(grid.task(number)),
+            read_plans=self.plan.read_plans(grid.task(number)),
             threads=self.options.threads_per_worker,
             is_roomy=self.plan.is_roomy,
         )
@@ -198,7 +198,7 @@ class Conversion:
     def _run_map(
         self,
         scheduler: Scheduler,
-        grid: Map,
+        grid: Stage,
         pending: np.ndarray,
         report: Report,
         used: Counter[str],
@@ -232,7 +232,7 @@ class Conversion:
         if first:
             raise _failed(grid, *first[0], kinds.total(), total - done - kinds.total())
 
-    def _note_failure(self, grid: Map, number: int, failure: Failure) -> None:
+    def _note_failure(self, grid: Stage, number: int, failure: Failure) -> None:
         message = f"{grid.task(number)}: {failure.message}"
         log.debug(f"{message}\n{failure.trace}")
         if failure.kind == "replaced":
@@ -247,7 +247,7 @@ def _true_indices(flags: np.ndarray, step: int = 2**16) -> Iterator[int]:
         yield from (start + np.flatnonzero(flags[start : start + step])).tolist()
 
 
-def _failed(grid: Map, number: int, failure: Failure, failed: int, untried: int) -> RunFailed:
+def _failed(grid: Stage, number: int, failure: Failure, failed: int, untried: int) -> RunFailed:
     others = f" {failed - 1} more failed, which `status` lists." if failed > 1 else ""
     if untried:
         others += f" As they failed alike, {untried} were not tried."

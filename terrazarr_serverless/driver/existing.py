@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import Refused
-from ..ledger.ledger import MANIFEST, ROOT, Ledger, read_manifest
+from ..ledger.ledger import Ledger, read_manifest
 from ..ledger.manifest import Manifest
-from ..planning.draft import Draft
-from ..planning.maps import Map, maps_of
-from ..planning.planner import Plan, difference
+from ..model.keys import MANIFEST, ROOT
+from ..plan.planner import Plan, difference
+from ..plan.spec import OutputSpec
+from ..plan.stages import Stage, stages_of
 from ..storage import Location, Storage
 from ..storage.local import TEMPORARY
 
@@ -24,10 +25,10 @@ class Existing:
     """If not, it is to be overwritten."""
 
 
-def check_location(output: Location, draft: Draft) -> None:
+def check_location(output: Location, spec: OutputSpec) -> None:
     if output.scheme not in ("file", "s3"):
         raise Refused(f"{output.url} cannot be written: give a local path or an s3:// URL.")
-    for location in draft.source.locations:
+    for location in spec.source.locations:
         if location.overlaps(output):
             raise Refused(
                 f"The output {output.url} overlaps the input {location.url}: choose an output "
@@ -35,9 +36,9 @@ def check_location(output: Location, draft: Draft) -> None:
             )
 
 
-def find_existing(storage: Storage, draft: Draft) -> Existing | None:
+def find_existing(storage: Storage, spec: OutputSpec) -> Existing | None:
     """None if the output holds nothing. Refuses what the options do not allow."""
-    options, url = draft.options, storage.url
+    options, url = spec.options, storage.url
     if (manifest := read_manifest(storage)) is None:
         _require_empty(storage)
         return None
@@ -48,17 +49,17 @@ def find_existing(storage: Storage, draft: Draft) -> Existing | None:
     if ledger.is_discarded():
         raise Refused(f"{url} was being deleted when its run stopped: start anew with --overwrite.")
     # With no task there is no parcel either, and a resume can commit again.
-    if ledger.has_lost_root() and any(map(len, maps_of(manifest))):
+    if ledger.has_lost_root() and any(map(len, stages_of(manifest))):
         raise Refused(
             f"{url} was complete and has lost its {ROOT}, which a resume cannot rebuild: restore "
             "it, or start anew with --overwrite."
         )
-    if differs := difference(draft, manifest):
+    if differs := difference(spec, manifest):
         raise Refused(
             f"{url} holds another conversion: {differs}. Replace it with --overwrite, or choose "
             "another output."
         )
-    if options.resume and not draft.source.resumable:
+    if options.resume and not spec.source.resumable:
         raise Refused(
             "This lazy object has no deterministic token, so a resume cannot tell that it is the "
             "same: start anew with --overwrite, or save it and convert the file."
@@ -96,13 +97,15 @@ def started_twice(storage: Storage) -> Refused:
     )
 
 
-def digest_of(plan: Plan, grid: Map, number: int) -> int:
+def digest_of(plan: Plan, grid: Stage, number: int) -> int:
     """The digest of the source objects under a task, by today's listing."""
     task = grid.task(number)
-    return int(plan.surveys[task.part_index].digests.flat[task.cell]) if task.reads_source else 0
+    return (
+        int(plan.occupancies[task.part_index].digests.flat[task.cell]) if task.reads_source else 0
+    )
 
 
-def pending_tasks(ledger: Ledger, plan: Plan, grid: Map) -> np.ndarray:
+def pending_tasks(ledger: Ledger, plan: Plan, grid: Stage) -> np.ndarray:
     """For each of a map's numbers, whether its task is still to do."""
     pending = grid.wanted.copy()
     for number, digest in ledger.records(grid.name, grid.numbers):

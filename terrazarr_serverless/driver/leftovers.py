@@ -13,17 +13,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .. import jsonio
-from ..geozarr.shard import join, object_key
 from ..ledger.ledger import Ledger
-from ..planning.maps import Map, first_map
-from ..planning.planner import Plan
+from ..model import jsonio
+from ..model.keys import join, object_key
+from ..plan.planner import Plan
+from ..plan.stages import Stage, first_stage
 from .existing import digest_of
 
 _NOTES = "leftovers"
 
 
-def find(ledger: Ledger, grid: Map, pending: np.ndarray) -> dict[int, set[str]]:
+def find(ledger: Ledger, grid: Stage, pending: np.ndarray) -> dict[int, set[str]]:
     """The objects that were there before the task that owns them finished, by that task.
 
     They are noted in scratch space, since this driver too may die before it has removed them.
@@ -33,7 +33,7 @@ def find(ledger: Ledger, grid: Map, pending: np.ndarray) -> dict[int, set[str]]:
         return found
     for index in grid.cells if pending.any() else ():
         # Windows that read scratch space or buckets get the same pixels every time.
-        if first_map(grid.manifest.parts[index]) == "0":
+        if first_stage(grid.manifest.parts[index]) == "0":
             for number, key in _stored(ledger, grid, index):
                 if pending[number]:
                     found[number].add(key)
@@ -47,7 +47,7 @@ def find(ledger: Ledger, grid: Map, pending: np.ndarray) -> dict[int, set[str]]:
     return found
 
 
-def remove(ledger: Ledger, plan: Plan, grid: Map, found: dict[int, set[str]]) -> None:
+def remove(ledger: Ledger, plan: Plan, grid: Stage, found: dict[int, set[str]]) -> None:
     """Delete what the records of finished tasks do not list.
 
     Not before they finish: a remote worker of the stopped run may still be writing.
@@ -64,7 +64,7 @@ def remove(ledger: Ledger, plan: Plan, grid: Map, found: dict[int, set[str]]) ->
         ledger.storage.delete(keys)
 
 
-def _stored(ledger: Ledger, grid: Map, index: int) -> Iterator[tuple[int, str]]:
+def _stored(ledger: Ledger, grid: Stage, index: int) -> Iterator[tuple[int, str]]:
     """Each of a layer's stored objects that map 0 writes, after the number of its task."""
     part, cells, storing = grid.manifest.parts[index], grid.cells[index], grid.manifest.storing
     layer, piece = part.layer, storing.shard if storing.sharded else storing.chunk

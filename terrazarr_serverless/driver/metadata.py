@@ -1,4 +1,4 @@
-"""The zarr metadata, coordinates and carried variables of a draft."""
+"""The zarr metadata, coordinates and carried variables of an output spec."""
 
 from __future__ import annotations
 
@@ -10,37 +10,38 @@ from ..errors import Refused, one_line
 from ..geozarr import codecs
 from ..geozarr.conventions import Georeference
 from ..geozarr.documents import Documents, fill_attribute
-from ..geozarr.shard import chunks_per_shard, join
-from ..grid import Axis
-from ..ledger.manifest import Layer, Output, Storing
-from ..planning.draft import Draft, Pyramid
-from ..sources.model import Carried, Variable
+from ..geozarr.shard import chunks_per_shard
+from ..ledger.manifest import Layer, OutputVariable, Storing
+from ..model.grid import Axis
+from ..model.keys import join
+from ..model.source import Carried, Variable
+from ..plan.spec import OutputSpec, PyramidSpec
 
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
 
 
-def build_metadata(draft: Draft) -> Documents:
+def build_metadata(spec: OutputSpec) -> Documents:
     """All but the statistics. It is built before any task runs, so that it cannot fail after."""
     documents = Documents()
-    for path in draft.groups:
+    for path in spec.groups:
         documents.group(path, {})
-    for group in draft.source.groups:
+    for group in spec.source.groups:
         documents.group(group.path, group.attrs)
         for item in () if group.rasters else group.carried:
             _carry(documents, group.path, item, item.values)
-    for pyramid in draft.pyramids:
-        _add_pyramid(documents, pyramid, draft.storing)
+    for pyramid in spec.pyramids:
+        _add_pyramid(documents, pyramid, spec.storing)
     return documents
 
 
-def check_carried(draft: Draft) -> None:
+def check_carried(spec: OutputSpec) -> None:
     """Refuse what `build_metadata` would, by trying one variable of each dtype."""
-    carried = (item for group in draft.source.groups for item in group.carried)
+    carried = (item for group in spec.source.groups for item in group.carried)
     for item in {item.values.dtype: item for item in carried}.values():
         _carry(Documents(), "", item, item.values[(slice(1),) * item.values.ndim + (...,)])
 
 
-def _add_pyramid(documents: Documents, pyramid: Pyramid, storing: Storing) -> None:
+def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -> None:
     group, placement = pyramid.group, pyramid.placement
     place = Georeference(placement.transform, placement.crs, pyramid.levels)
     arrays = [
@@ -103,7 +104,7 @@ def _coordinates(carried: tuple[Carried, ...], dims: tuple[str, ...]) -> str:
     return " ".join([*names, "spatial_ref"])
 
 
-def _attrs(variable: Variable, output: Output, level: int) -> dict[str, Any]:
+def _attrs(variable: Variable, output: OutputVariable, level: int) -> dict[str, Any]:
     encoding = output.rule.encoding(level)
     attrs = dict(variable.attrs)
     if encoding.nodata:
@@ -117,7 +118,7 @@ def _attrs(variable: Variable, output: Output, level: int) -> dict[str, Any]:
     return attrs | {"grid_mapping": "spatial_ref", "resampling_method": output.rule.method}
 
 
-def _form(layer: Layer, output: Output, level: int, storing: Storing) -> dict[str, Any]:
+def _form(layer: Layer, output: OutputVariable, level: int, storing: Storing) -> dict[str, Any]:
     encoding, chunk = output.rule.encoding(level), storing.chunk
     channels = output.own(layer.channel_shape)
     ones = (1,) * len(channels)

@@ -11,7 +11,7 @@ import numcodecs.blosc
 import numpy as np
 
 from ..errors import Refused
-from ..jsonio import strict
+from ..model.jsonio import strict
 
 Codec = dict[str, Any] | None
 """A zarr v3 bytes-to-bytes codec, as in zarr.json. A blosc `blocksize` of None is the chunk."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyproj
 
-from ..grid import Transform, bounds, ceil_div, scaled
+from ..model.grid import Transform, bounds, ceil_div, scaled
 
 Attrs = dict[str, Any]
 

@@ -12,7 +12,7 @@ import numpy as np
 import zarr
 from zarr.storage import MemoryStore
 
-from ..jsonio import strict
+from ..model.jsonio import strict
 
 
 def fill_attribute(value: Any, dtype: str | np.dtype) -> Any:

@@ -2,33 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import google_crc32c
 import numpy as np
 
-from ..grid import ceil_div
+from ..model.grid import ceil_div
+from ..model.keys import Written
 from ..storage import Upload
 
 _ABSENT = 2**64 - 1
-
-
-class Written(NamedTuple):
-    """An object of the pyramid, as the ledger records it."""
-
-    key: str
-    size: int
-    crc32c: int
-
-
-def join(*parts: object) -> str:
-    """A key from its parts. The root group's path is empty, and left out."""
-    return "/".join(text for part in parts if (text := str(part)))
-
-
-def object_key(group: str, level: int, variable: str, position: Sequence[int]) -> str:
-    return join(group, level, variable, "c", *position)
 
 
 def chunks_per_shard(level_shape: tuple[int, int], chunk: int, shard: int) -> tuple[int, int]:

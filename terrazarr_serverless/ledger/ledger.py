@@ -7,18 +7,14 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .. import jsonio
 from ..errors import Corrupt, Denied, Replaced
-from ..geozarr.shard import Written, join
+from ..model import jsonio
+from ..model.keys import HOME, MANIFEST, ROOT, STATISTICS, Written, join
 from ..storage import Storage
 from ..storage.local import TEMPORARY
 from .manifest import Manifest
 
-HOME = "_terrazarr"
-MANIFEST = f"{HOME}/manifest.json"
-STATISTICS = f"{HOME}/stats.zarr"
 POINTS = f"{HOME}/points"
-ROOT = "zarr.json"
 STAGED = "source"
 """The folder of scratch space that holds a source which was in the driver's memory."""
 

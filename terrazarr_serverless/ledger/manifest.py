@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from .. import jsonio
 from ..errors import Corrupt, Refused
-from ..grid import Axis, Channels
-from ..pixels.rule import Rule
-from ..sources.model import Layout
-from ..sources.points.cloud import Cloud
+from ..model import jsonio
+from ..model.grid import Axis, Channels
+from ..model.rule import Rule
+from ..model.source import Layout
+from ..points.cloud import Cloud
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputVariable:
     """A variable of the pyramid."""
 
     name: str
@@ -62,7 +62,7 @@ class Layer:
     rows: Axis
     cols: Axis
     levels: tuple[tuple[int, int], ...]
-    outputs: tuple[Output, ...]
+    outputs: tuple[OutputVariable, ...]
     absent: str
     """The value of pixels that the source does not store."""
     skips_absent: bool
@@ -73,7 +73,7 @@ class Layer:
     def channel_shape(self) -> tuple[int, ...]:
         return self.layout.shape[:-2]
 
-    def planes(self, channels: Channels) -> Iterator[tuple[Output, tuple[int, ...]]]:
+    def planes(self, channels: Channels) -> Iterator[tuple[OutputVariable, tuple[int, ...]]]:
         """Each variable and source channel among `channels`, always in the same order."""
         for channel in product(*channels):
             yield from ((output, channel) for output in self.outputs if output.takes(channel))
@@ -81,14 +81,14 @@ class Layer:
     def is_masked(self, channel: tuple[int, ...]) -> bool:
         return self.layout.masked and channel[-1:] != (self.layout.alpha,)
 
-    def has_zero_background(self, output: Output, channel: tuple[int, ...]) -> bool:
+    def has_zero_background(self, output: OutputVariable, channel: tuple[int, ...]) -> bool:
         """Whether the pixels that no task visits are valid zeros, and not nodata."""
         unmasked = not output.is_mask and not self.is_masked(channel)
         return unmasked and output.rule.zero_is_background
 
 
 @dataclass(frozen=True)
-class Part:
+class LayerPlan:
     """A layer's share of the run."""
 
     layer: Layer
@@ -124,7 +124,7 @@ class Manifest:
     folders: tuple[str, ...]
     """Every folder of levels or of other variables that the run writes."""
     groups: tuple[str, ...]
-    parts: tuple[Part, ...]
+    parts: tuple[LayerPlan, ...]
 
     @classmethod
     def parse(cls, data: bytes, url: str) -> Manifest:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..grid import ceil_div
+from ..model.grid import ceil_div
 from .methods import Decimate, Method, State
 from .tile import is_uniform, uniform
 

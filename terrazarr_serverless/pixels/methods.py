@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..model.rule import Rule
 from . import quads
 from .rounding import avoid_nodata, cast, divide_half_even, shift_half_even
-from .rule import Rule
 from .tile import Tile, is_uniform, select
 
 State = tuple[np.ndarray, ...]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..grid import ceil_div
+from ..model.grid import ceil_div
 from .tile import Tile, select
 
 PERCENTILES = (1, 2, 5, 25, 50, 75, 95, 98, 99)

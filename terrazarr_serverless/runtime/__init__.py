@@ -1,1 +1,1 @@
-"""What runs remote workers: the Lambda zip, the entry points and the probe."""
+"""The entry points of remote workers. Deployed functions and images name this module path."""

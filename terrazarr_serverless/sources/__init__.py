@@ -6,18 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ..model.source import Layout, Reader
     from ..storage import Meter
-    from .model import Layout, Reader
-
-READERS = {
-    "zarr": ".zarr.reader",
-    "geotiff": ".geotiff.reader",
-    "netcdf": ".netcdf.reader",
-    "xarray": ".xarray.reader",
-}
-"""The module of each `Layout.reader`. A worker imports only the one that it needs."""
 
 
-def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> Reader:
-    module = importlib.import_module(READERS[layout.reader], __name__)
-    return module.open_reader(layout, hints, meter)
+def reader_module(reader: str) -> str:
+    """The module of a `Layout.reader`. A worker imports only those that it needs."""
+    return f"{__name__}.{reader}.reader"
+
+
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> Reader:
+    module = importlib.import_module(reader_module(layout.reader))
+    return module.open_reader(layout, read_plans, meter)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..geozarr.pyramid import Layer, Variable
-from ..geozarr.pyramid_labels import channel_axes
+from ..inspect.labels import channel_axes
+from ..inspect.pyramid import LevelArray, PyramidVariable
 from .choice import Choice, mark
 
 
@@ -20,7 +20,7 @@ def title(choice: Choice) -> str:
     return ", ".join([variable.key, *place]) + note
 
 
-def units(variable: Variable) -> str:
+def units(variable: PyramidVariable) -> str:
     return str(variable.native.attrs.get("units") or "")
 
 
@@ -34,12 +34,12 @@ def quantity(choice: Choice) -> str:
     return f"{name} ({units(variable)})" if units(variable) else name
 
 
-def level_name(variable: Variable, layer: Layer) -> str:
+def level_name(variable: PyramidVariable, layer: LevelArray) -> str:
     method = "native pixels" if layer is variable.native else variable.method or "unknown method"
     return f"level {layer.level.number}, {method}"
 
 
-def axis_names(variable: Variable) -> tuple[str, str]:
+def axis_names(variable: PyramidVariable) -> tuple[str, str]:
     """Of x and y."""
     if variable.pyramid.pixel_space:
         return "column", "row"

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geozarr.pyramid import Channel, Variable
-from ..geozarr.pyramid_labels import channel_axes
-from ..geozarr.summary import summarise
+from ..inspect.labels import channel_axes
+from ..inspect.pyramid import Channel, PyramidVariable
+from ..inspect.statistics import summarise
 
 STRETCHES = {
     "channel": "2 to 98 % of this channel",
@@ -21,7 +21,7 @@ STRETCHES = {
 
 @dataclass(frozen=True)
 class Choice:
-    variable: Variable
+    variable: PyramidVariable
     channel: Channel
     mode: str
     stretch: str
@@ -40,13 +40,13 @@ class Choice:
         return [(*self.channel[:-1], band) for band in colour_bands(self.variable)]
 
 
-def _roles(variable: Variable) -> list[str]:
+def _roles(variable: PyramidVariable) -> list[str]:
     roles = variable.native.attrs.get("color_interpretation")
     fits = isinstance(roles, list) and variable.channel_shape[-1:] == (len(roles),)
     return [str(role).lower() for role in roles or ()] if fits else []
 
 
-def colour_bands(variable: Variable) -> list[int]:
+def colour_bands(variable: PyramidVariable) -> list[int]:
     """Red, green and blue along the last channel dimension; empty if it is no colour image."""
     roles, colours = _roles(variable), ("red", "green", "blue")
     if set(colours) <= set(roles):
@@ -55,7 +55,7 @@ def colour_bands(variable: Variable) -> list[int]:
     return [0, 1, 2] if bands and not channel_axes(variable)[-1].is_time else []
 
 
-def palette(variable: Variable) -> dict[str, list[int]]:
+def palette(variable: PyramidVariable) -> dict[str, list[int]]:
     """A GeoTIFF's colours by value. Other sources use the attribute's name for other things."""
     stated = variable.native.attrs.get("colormap")
     entries = stated.items() if isinstance(stated, dict) else ()
@@ -68,13 +68,13 @@ def _is_colour(item: object) -> bool:
     return all(isinstance(part, int) and 0 <= part <= 255 for part in item)
 
 
-def _has_classes(variable: Variable) -> bool:
+def _has_classes(variable: PyramidVariable) -> bool:
     if variable.dtype.kind == "b":
         return variable.method not in ("mean", "average", "sum")
     return "flag_values" in variable.native.attrs or bool(palette(variable))
 
 
-def modes(variable: Variable) -> list[str]:
+def modes(variable: PyramidVariable) -> list[str]:
     """The ways to show a variable, the default first."""
     if variable.dtype.kind == "c":
         return ["phase", "amplitude"]
@@ -86,7 +86,7 @@ def modes(variable: Variable) -> list[str]:
     return ["rgb", *found] if meant else [*found, "rgb"]
 
 
-def stretches(variable: Variable, mode: str) -> list[str]:
+def stretches(variable: PyramidVariable, mode: str) -> list[str]:
     """The colour ranges that make sense, the default first."""
     if mode in ("classes", "phase"):
         return []
@@ -94,19 +94,19 @@ def stretches(variable: Variable, mode: str) -> list[str]:
     return ["bytes", *found] if mode == "rgb" and variable.dtype == np.uint8 else found
 
 
-def first_channel(variable: Variable) -> Channel:
+def first_channel(variable: PyramidVariable) -> Channel:
     """The first that is not empty."""
     channels = summarise(variable).channels
     filled = [] if channels is None else np.argwhere(~channels.empty)[:1].tolist()
     return tuple(filled[0]) if filled else (0,) * len(variable.channel_shape)
 
 
-def first_variable(variables: list[Variable]) -> Variable:
+def first_variable(variables: list[PyramidVariable]) -> PyramidVariable:
     """The first that is no mask."""
     return min(variables, key=_is_mask)
 
 
-def mark(variable: Variable, channel: Channel) -> str:
+def mark(variable: PyramidVariable, channel: Channel) -> str:
     """Says so if a channel is empty or constant."""
     channels = summarise(variable).channels
     if channels is not None and channels.empty[channel]:
@@ -119,20 +119,20 @@ def mark(variable: Variable, channel: Channel) -> str:
 class Hider(NamedTuple):
     """A channel that hides pixels where it is zero."""
 
-    variable: Variable
+    variable: PyramidVariable
     channel: Channel
 
 
-def _is_mask(variable: Variable) -> bool:
+def _is_mask(variable: PyramidVariable) -> bool:
     return variable.name == "mask" and variable.dtype.kind == "b" and not variable.channel_shape
 
 
-def alpha_band(variable: Variable) -> int | None:
+def alpha_band(variable: PyramidVariable) -> int | None:
     roles = _roles(variable)
     return roles.index("alpha") if "alpha" in roles else None
 
 
-def hiders(variable: Variable, channel: Channel) -> list[Hider]:
+def hiders(variable: PyramidVariable, channel: Channel) -> list[Hider]:
     found = []
     mask = variable.pyramid.variables.get("mask")
     if mask is not None and mask is not variable and _is_mask(mask):

@@ -14,7 +14,7 @@ import numpy as np
 from zarr.abc.store import ByteRequest, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
-from ..geozarr.pyramid import Channel, Layer
+from ..inspect.pyramid import Channel, LevelArray
 from ..storage import Storage
 from ..storage.zarr_store import ZarrStore
 
@@ -22,7 +22,7 @@ CACHE_BYTES = 256 * 2**20
 _INDEX_BYTES = 32 * 2**20
 
 
-class Part(NamedTuple):
+class ChunkPart(NamedTuple):
     """The cells `inside` one chunk, and `where` they go in the picture."""
 
     chunk: tuple[int, int]
@@ -44,9 +44,9 @@ class Lattice:
     def cell(self, down: int, across: int) -> tuple[int, int] | None:
         return self.rows[down], self.cols[across]
 
-    def parts(self, chunk: tuple[int, int]) -> list[Part]:
+    def parts(self, chunk: tuple[int, int]) -> list[ChunkPart]:
         runs = itertools.product(_runs(self.rows, chunk[0]), _runs(self.cols, chunk[1]))
-        return [Part((y[0], x[0]), (y[1], x[1]), (y[2], x[2])) for y, x in runs]
+        return [ChunkPart((y[0], x[0]), (y[1], x[1]), (y[2], x[2])) for y, x in runs]
 
 
 def _runs(indices: range, side: int) -> list[tuple[int, slice, slice]]:
@@ -75,7 +75,7 @@ class Scatter:
         row, col = int(self.rows[down, across]), int(self.cols[down, across])
         return None if row < 0 else (row, col)
 
-    def parts(self, chunk: tuple[int, int]) -> list[Part]:
+    def parts(self, chunk: tuple[int, int]) -> list[ChunkPart]:
         where = np.nonzero(self.rows >= 0)
         down, rows = np.divmod(self.rows[where], chunk[0])
         across, cols = np.divmod(self.cols[where], chunk[1])
@@ -83,7 +83,7 @@ class Scatter:
         order = np.argsort(numbers, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
         return [
-            Part(
+            ChunkPart(
                 (int(down[group[0]]), int(across[group[0]])),
                 (rows[group], cols[group]),
                 (where[0][group], where[1][group]),
@@ -105,7 +105,9 @@ class ChunkCache:
         self._lock = threading.Lock()
         self.nbytes = 0
 
-    def gather(self, layer: Layer, channel: Channel, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def gather(
+        self, layer: LevelArray, channel: Channel, cells: Cells
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The cells' stored values, and which of them are valid."""
         values = np.zeros(cells.shape, layer.array.dtype)
         inside = np.zeros(cells.shape, bool)
@@ -115,12 +117,17 @@ class ChunkCache:
         return values, inside & layer.valid(values)
 
     def _copy(
-        self, layer: Layer, channel: Channel, values: np.ndarray, inside: np.ndarray, part: Part
+        self,
+        layer: LevelArray,
+        channel: Channel,
+        values: np.ndarray,
+        inside: np.ndarray,
+        part: ChunkPart,
     ) -> None:
         values[part.where] = self._chunk(layer, channel, part.chunk)[part.inside]
         inside[part.where] = True
 
-    def _chunk(self, layer: Layer, channel: Channel, position: tuple[int, int]) -> np.ndarray:
+    def _chunk(self, layer: LevelArray, channel: Channel, position: tuple[int, int]) -> np.ndarray:
         key = (layer, channel, position)
         with self._lock:
             if key in self._chunks:

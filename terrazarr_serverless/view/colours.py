@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import matplotlib
 import numpy as np
 
-from ..geozarr.pyramid import Channel, Layer, Variable
-from ..geozarr.summary import summarise
+from ..inspect.pyramid import Channel, LevelArray, PyramidVariable
+from ..inspect.statistics import summarise
 from ..pixels.statistics import PERCENTILES
 from .choice import Choice, palette
 from .frame import Frame
@@ -69,7 +69,7 @@ def _steps(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return steps.clip(0, 255, out=steps).astype("uint8")
 
 
-def colour_range(choice: Choice, channel: Channel, layer: Layer) -> tuple[float, float]:
+def colour_range(choice: Choice, channel: Channel, layer: LevelArray) -> tuple[float, float]:
     """In physical units, from the stored statistics."""
     if choice.mode == "phase":
         return -math.pi, math.pi
@@ -88,7 +88,7 @@ def colour_range(choice: Choice, channel: Channel, layer: Layer) -> tuple[float,
     return (high - margin, high) if given_high is not None else (low - margin, high + margin)
 
 
-def _stored_range(variable: Variable, channel: Channel, stretch: str) -> tuple[float, float]:
+def _stored_range(variable: PyramidVariable, channel: Channel, stretch: str) -> tuple[float, float]:
     if stretch == "bytes":
         return 0, 255
     summary = summarise(variable)
@@ -106,7 +106,7 @@ def _stored_range(variable: Variable, channel: Channel, stretch: str) -> tuple[f
     return (low, high) if stretch != "extremes" and low < high else extremes
 
 
-def class_names(variable: Variable) -> dict[Any, str]:
+def class_names(variable: PyramidVariable) -> dict[Any, str]:
     if variable.dtype.kind == "b":
         return {0: "false", 1: "true"}
     attrs = variable.native.attrs
@@ -115,7 +115,7 @@ def class_names(variable: Variable) -> dict[Any, str]:
     return dict(zip(np.ravel(values).tolist(), map(str, names), strict=False))
 
 
-def _paint_classes(variable: Variable, values: np.ndarray, valid: np.ndarray) -> Picture:
+def _paint_classes(variable: PyramidVariable, values: np.ndarray, valid: np.ndarray) -> Picture:
     whole = np.rint(values) if values.dtype.kind == "f" else values
     found, which = np.unique(whole[valid], return_inverse=True)
     classes = [int(value) for value in found.tolist()]

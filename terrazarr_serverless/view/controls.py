@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from bokeh.models import Checkbox, Column, NumericInput, Row, Select, Slider
 
-from ..geozarr.pyramid import Variable
-from ..geozarr.pyramid_labels import channel_axes, channel_label
-from ..geozarr.summary import summarise
+from ..inspect.labels import channel_axes, channel_label
+from ..inspect.pyramid import PyramidVariable
+from ..inspect.statistics import summarise
 from .choice import STRETCHES, Choice, first_channel, first_variable, hiders, modes, stretches
 from .colours import COLORMAPS
 from .widgets import ACCENT, MUTED, text
@@ -30,7 +30,7 @@ _NAMED = 4
 
 
 class Controls:
-    def __init__(self, variables: list[Variable], changed: Callable[[], None]) -> None:
+    def __init__(self, variables: list[PyramidVariable], changed: Callable[[], None]) -> None:
         self._variables = {variable.key: variable for variable in variables}
         self._changed, self._updating = changed, False
         first = first_variable(variables).key
@@ -59,7 +59,7 @@ class Controls:
             spacing=12,
             **_WIDE,
         )
-        self._shown: tuple[Variable | None, str] = (None, "")
+        self._shown: tuple[PyramidVariable | None, str] = (None, "")
         self._update()
 
     def _select(self, name: str, title: str, options: list[Any], value: str) -> Select:
@@ -106,7 +106,7 @@ class Controls:
         finally:
             self._updating = False
 
-    def _fit_variable(self, variable: Variable) -> None:
+    def _fit_variable(self, variable: PyramidVariable) -> None:
         _offer(self._mode, [(mode, _MODES[mode]) for mode in modes(variable)])
         axes, channel = channel_axes(variable), first_channel(variable)
         longest_first = sorted(enumerate(axes), key=lambda item: -item[1].size)
@@ -135,7 +135,7 @@ class Controls:
         self._marks.visible = bool(self._marks.text)
         self._masked.visible = bool(hiders(variable, (-1,) * len(axes)))
 
-    def _fit_mode(self, variable: Variable, mode: str) -> None:
+    def _fit_mode(self, variable: PyramidVariable, mode: str) -> None:
         _offer(self._stretch, [(name, STRETCHES[name]) for name in stretches(variable, mode)])
         self._colormap.visible = mode not in ("rgb", "classes")
         self._range.visible = bool(self._stretch.options)
@@ -150,7 +150,7 @@ def _offer(select: Select, options: list[tuple[str, str]]) -> None:
     select.update(options=options, value=options[0][0] if options else "", visible=len(options) > 1)
 
 
-def _marks(variable: Variable) -> str:
+def _marks(variable: PyramidVariable) -> str:
     """The empty and the constant channels, the first few by name."""
     channels, lines = summarise(variable).channels, []
     if channels is None or not variable.channel_shape:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geozarr.pyramid import Layer, Level, Variable
+from ..inspect.pyramid import Level, LevelArray, PyramidVariable
 from .choice import Choice, hiders
 from .chunks import Cells, ChunkCache, Lattice, Scatter
 
@@ -45,20 +45,20 @@ class Viewport(NamedTuple):
 class Sight(NamedTuple):
     """The cells to draw as a picture over `extent`, whose row 0 is at ymin and column 0 at xmin."""
 
-    layer: Layer
+    layer: LevelArray
     cells: Cells
     extent: Extent
     covered: int
     """Cells of the level under the picture. More than are drawn if no level is coarse enough."""
 
 
-def choose_layer(variable: Variable, viewport: Viewport) -> Layer:
+def choose_layer(variable: PyramidVariable, viewport: Viewport) -> LevelArray:
     largest = viewport.scale * _LARGEST_CELL
     fine = [layer for layer in variable.layers if min(layer.level.cell_size) <= largest]
     return fine[-1] if fine else variable.native
 
 
-def sight(variable: Variable, viewport: Viewport) -> Sight | None:
+def sight(variable: PyramidVariable, viewport: Viewport) -> Sight | None:
     """None if the raster is out of sight."""
     layer = choose_layer(variable, viewport)
     level = layer.level

@@ -27,7 +27,7 @@ from bokeh.models import (
     ZoomOutTool,
 )
 
-from ..geozarr.pyramid import Pyramid, Variable
+from ..inspect.pyramid import Pyramid, PyramidVariable
 from . import captions
 from .colours import Picture
 from .frame import Extent, Viewport
@@ -94,7 +94,7 @@ class MapPlot:
     def _on_move(self, attr: str, old: Any, new: Any) -> None:
         self._moved()
 
-    def viewport(self, variable: Variable) -> Viewport | None:
+    def viewport(self, variable: PyramidVariable) -> Viewport | None:
         """What is in sight, once a new scene or a new size is fitted. None before the layout."""
         size = self._laid_out["inner_width"], self._laid_out["inner_height"]
         if min(size) < 2:

@@ -14,8 +14,8 @@ from bokeh.document import Document
 from bokeh.events import MouseMove, Tap
 from bokeh.models import Column, Div, Row
 
-from ..geozarr.pyramid import Variable
-from ..geozarr.summary import summarise
+from ..inspect.pyramid import PyramidVariable
+from ..inspect.statistics import summarise
 from . import captions
 from .choice import Choice
 from .chunks import ChunkCache
@@ -42,7 +42,7 @@ _TEMPLATE = """{% block preamble %}<link rel="icon" href="data:,">{% endblock %}
 
 
 class Page:
-    def __init__(self, variables: list[Variable], cache: ChunkCache) -> None:
+    def __init__(self, variables: list[PyramidVariable], cache: ChunkCache) -> None:
         self._cache = cache
         self._controls = Controls(variables, self._chosen)
         self._map, self._series = MapPlot(self._redraw_soon), SeriesPlot()
@@ -56,7 +56,7 @@ class Page:
         self._facts = text("facts", color=MUTED, font_size="12px", white_space="pre-line")
         self._legend = Div(name="legend", disable_math=True, margin=0, styles={"font-family": FONT})
         self._frame: Frame | None = None
-        self._variable: Variable | None = None
+        self._variable: PyramidVariable | None = None
         self._pointer: tuple[float, float] | None = None
         self._clicked: tuple[float, float] | None = None
         self._asked: tuple[Choice, Viewport] | None = None
@@ -201,7 +201,7 @@ def _position(event: Any) -> tuple[float, float] | None:
     return None if event.x is None or event.y is None else (event.x, event.y)
 
 
-def _facts(variable: Variable) -> str:
+def _facts(variable: PyramidVariable) -> str:
     rows, cols = variable.native.level.shape
     lines = [
         f"{rows:,} rows, {cols:,} columns, {variable.dtype.name}",

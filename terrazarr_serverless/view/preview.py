@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..errors import Refused
-from ..geozarr.pyramid import Channel, Pyramid, Variable
-from ..geozarr.pyramid_labels import ChannelAxis, channel_axes
+from ..inspect.labels import ChannelAxis, channel_axes
+from ..inspect.pyramid import Channel, Pyramid, PyramidVariable
 from . import captions
 from .choice import Choice, first_channel, first_variable, modes, stretches
 from .chunks import ChunkCache
@@ -29,7 +29,7 @@ _SIDE = 960
 """Pixels along the scene's longer side."""
 
 
-def find_variable(pyramids: Sequence[Pyramid], key: str | None) -> Variable:
+def find_variable(pyramids: Sequence[Pyramid], key: str | None) -> PyramidVariable:
     variables = {item.key: item for pyramid in pyramids for item in pyramid.variables.values()}
     if key is None:
         return first_variable(list(variables.values()))
@@ -39,7 +39,7 @@ def find_variable(pyramids: Sequence[Pyramid], key: str | None) -> Variable:
 
 
 def choose(
-    variable: Variable,
+    variable: PyramidVariable,
     channels: Sequence[str] = (),
     mode: str | None = None,
     colormap: str | None = None,
@@ -70,7 +70,7 @@ def choose(
     return Choice(variable, channel, mode, stretch, colormap, limits or (None, None), masked)
 
 
-def _picked(variable: Variable, texts: Sequence[str]) -> dict[int, int]:
+def _picked(variable: PyramidVariable, texts: Sequence[str]) -> dict[int, int]:
     dims, axes = variable.channel_dims, channel_axes(variable)
     picked: dict[int, int] = {}
     for text in texts:

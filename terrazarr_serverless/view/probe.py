@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..geozarr.pyramid import Layer, Variable
-from ..geozarr.pyramid_labels import ChannelAxis, channel_axes
+from ..inspect.labels import ChannelAxis, channel_axes
+from ..inspect.pyramid import LevelArray, PyramidVariable
 from . import captions
 from .choice import Choice, alpha_band, hiders
 from .colours import class_names, shown
 from .frame import Frame
 
 
-def position_text(variable: Variable, x: float, y: float) -> str:
+def position_text(variable: PyramidVariable, x: float, y: float) -> str:
     digits = max(0, 1 - math.floor(math.log10(min(variable.native.level.cell_size))))
     return f"x {x:.{digits}f}, y {y:.{digits}f}"
 
@@ -33,7 +33,7 @@ def probe(frame: Frame, x: float, y: float) -> tuple[str, str] | None:
     return value, f"{origin}; {position_text(variable, x, y)}"
 
 
-def _value_text(variable: Variable, layer: Layer, value: Any) -> str:
+def _value_text(variable: PyramidVariable, layer: LevelArray, value: Any) -> str:
     """Every digit of the stored value."""
     units = captions.units(variable)
     if np.iscomplexobj(value):
@@ -62,7 +62,7 @@ def series(choice: Choice, along: int, x: float, y: float) -> Series | None:
     variable, native = choice.variable, choice.variable.native
     channels = tuple(slice(None) if dim == along else at for dim, at in enumerate(choice.channel))
     if "terrazarr:points" in variable.pyramid.attrs:
-        from ..geozarr.points import nearest_point
+        from ..points.batches import nearest_point
 
         point = nearest_point(variable.pyramid.storage, variable.name, x, y)
         if point is None:
@@ -83,11 +83,11 @@ def series(choice: Choice, along: int, x: float, y: float) -> Series | None:
     return Series(axis, np.atleast_1d(numbers).astype("float64"), x, y, origin)
 
 
-def _cell(layer: Layer, channels: tuple[int | slice, ...], row: int, col: int) -> np.ndarray:
+def _cell(layer: LevelArray, channels: tuple[int | slice, ...], row: int, col: int) -> np.ndarray:
     return layer.read(channels, slice(row, row + 1), slice(col, col + 1))[..., 0, 0]
 
 
-def _unhidden(variable: Variable, channels: tuple[Any, ...], row: int, col: int) -> Any:
+def _unhidden(variable: PyramidVariable, channels: tuple[Any, ...], row: int, col: int) -> Any:
     visible: Any = True
     for hider in hiders(variable, channels):
         cover = _cell(hider.variable.native, hider.channel, row, col) != 0

@@ -24,7 +24,7 @@ from tornado.netutil import bind_sockets
 from tornado.web import ErrorHandler, OutputTransform
 
 from ..errors import Refused
-from ..geozarr.pyramid_open import open_pyramids
+from ..inspect.opening import open_pyramids
 from ..storage import Location
 from ..storage.base import REQUEST_THREADS
 from .choice import first_channel, first_variable

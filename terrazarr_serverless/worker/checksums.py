@@ -6,8 +6,8 @@ from typing import Any
 
 import google_crc32c
 
-from .. import jsonio
-from ..geozarr.shard import Written
+from ..model import jsonio
+from ..model.keys import Written
 from ..storage import Location
 from .protocol import Outcome, reported, stopwatch
 

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..grid import Box, Channels, Cut
 from ..ledger.ledger import STAGED, Ledger
 from ..ledger.manifest import Layer, Storing
-from ..planning import walk
-from ..planning.maps import Task
+from ..model.grid import Box, Channels, Cut
+from ..model.source import Layout, Pixels, Reader
+from ..plan import walk
+from ..plan.stages import Task
 from ..sources import open_reader
-from ..sources.model import Layout, Pixels, Reader
 from ..storage import Meter
 from .protocol import Call
 
@@ -43,17 +43,17 @@ class Context:
     def storing(self) -> Storing:
         return self.task.map.manifest.storing
 
-    def reader(self, layout: Layout, hints: list[Any]) -> Reader:
+    def reader(self, layout: Layout, read_plans: list[Any]) -> Reader:
         if (location := layout.location) is None:
             location = self.call.output.child(self.ledger.scratch_key(STAGED))
         else:
             location = replace(location, options=self.call.input_options)
-        return open_reader(replace(layout, location=location), hints, self.source_meter)
+        return open_reader(replace(layout, location=location), read_plans, self.source_meter)
 
     @contextlib.contextmanager
     def source(self, channels: Channels) -> Iterator[Fetch]:
         layer, layout = self.layer, self.layer.layout
-        reader = self.reader(layout, self.call.hints)
+        reader = self.reader(layout, self.call.read_plans)
         row_step, col_step = (-1 if axis.flipped else 1 for axis in (layer.rows, layer.cols))
 
         def fetch(rows: Cut, cols: Cut) -> Pixels | None:

@@ -6,11 +6,11 @@ import contextlib
 
 import numpy as np
 
-from ..geozarr.shard import Written
 from ..ledger.parcel import Parcel
-from ..planning.cells import FAN_IN
-from ..planning.maps import Task
-from ..planning.memory import parcel_bytes
+from ..model.keys import Written
+from ..plan.memory import parcel_bytes
+from ..plan.stages import Task
+from ..plan.task_grid import FAN_IN
 from .context import Context
 from .plane import workshop
 

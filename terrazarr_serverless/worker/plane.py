@@ -11,15 +11,16 @@ import google_crc32c
 import numpy as np
 
 from ..geozarr import codecs
-from ..geozarr.shard import ShardWriter, Written, chunks_per_shard, object_key
-from ..grid import morton
-from ..ledger.manifest import Output
+from ..geozarr.shard import ShardWriter, chunks_per_shard
+from ..ledger.manifest import OutputVariable
 from ..ledger.parcel import ParcelWriter, Summary
+from ..model.grid import morton
+from ..model.keys import Written, object_key
 from ..pixels.fold import Fold
 from ..pixels.methods import METHODS
 from ..pixels.statistics import Tally
 from ..pixels.tile import Tile, is_all
-from ..planning.walk import tile_side
+from ..plan.walk import tile_side
 from .context import Context
 from .outbox import Outbox
 
@@ -68,7 +69,7 @@ def _chunks(height: int, width: int, chunk: int) -> list[_Where]:
 
 class Plane:
     def __init__(
-        self, shop: Workshop, index: int, output: Output, channel: tuple[int, ...]
+        self, shop: Workshop, index: int, output: OutputVariable, channel: tuple[int, ...]
     ) -> None:
         layer, storing, rule = shop.context.layer, shop.context.storing, output.rule
         self.output, self.channel = output, channel

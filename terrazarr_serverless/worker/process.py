@@ -8,7 +8,7 @@ import gc
 import importlib
 from collections.abc import Iterable
 
-from ..sources import READERS
+from ..sources import reader_module
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 
@@ -32,7 +32,7 @@ def modules_for(readers: Iterable[str], schemes: Iterable[str]) -> list[str]:
     package = __name__.partition(".")[0]
     storages = {"file": "local", "s3": "s3", "http": "http", "https": "http"}
     return sorted(
-        {f"{package}.sources{READERS[reader]}" for reader in readers}
+        {reader_module(reader) for reader in readers}
         | {f"{package}.storage.{storages[scheme]}" for scheme in schemes}
     )
 

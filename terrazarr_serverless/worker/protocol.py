@@ -26,7 +26,7 @@ class Call:
     task: int
     digest: int
     input_options: dict[str, Any] = field(default_factory=dict)
-    hints: list[Any] = field(default_factory=list)
+    read_plans: list[Any] = field(default_factory=list)
     threads: int | None = None
     is_roomy: bool = False
     version: str = __version__

@@ -17,11 +17,11 @@ import numcodecs.blosc
 import numpy as np
 
 from ..errors import Corrupt, Missing
-from ..geozarr.shard import Written
-from ..grid import Box, Channels, Cut
-from ..planning.cells import Cells, window_cells
-from ..planning.maps import RETILE, Map
-from ..sources.model import Pixels
+from ..model.grid import Box, Channels, Cut
+from ..model.keys import Written
+from ..model.source import Pixels
+from ..plan.stages import RETILE, Stage
+from ..plan.task_grid import TaskGrid, window_grid
 from .context import Context, Fetch
 
 _ENTRY = struct.Struct("<QQQI")
@@ -30,7 +30,7 @@ _ENTRY = struct.Struct("<QQQI")
 _CODEC = numcodecs.Blosc("lz4", 5)
 
 
-def _windows_under(windows: Cells, channels: Channels, box: Box) -> list[int]:
+def _windows_under(windows: TaskGrid, channels: Channels, box: Box) -> list[int]:
     rows, cols = windows.rows_of(box.top, box.bottom), windows.cols_of(box.left, box.right)
     return [windows.number(*at) for at in product(windows.groups_of(channels), rows, cols)]
 
@@ -42,7 +42,7 @@ def retile_slab(context: Context) -> list[Written]:
     (cols,) = layer.cols.cuts(slab.left, slab.right, layer.cols.stored_size)
     with context.source(channels) as fetch:
         pixels = fetch(rows, cols)
-    windows = window_cells(layer, context.task.part.windows)
+    windows = window_grid(layer, context.task.part.windows)
     numbers = _windows_under(windows, channels, slab)
     numcodecs.blosc.use_threads = False
     index, pieces, offset = [], [], len(numbers) * _ENTRY.size
@@ -76,7 +76,7 @@ def scratch_source(context: Context) -> Iterator[Fetch]:
     """Reads a window of map 0 from its pieces."""
     task, storage = context.task, context.ledger.storage
     channels, _ = task.region
-    slab_map = Map(task.map.manifest, RETILE)
+    slab_map = Stage(task.map.manifest, RETILE)
     slabs, occupied = slab_map.cells[task.part_index], slab_map.occupied(task.part_index)
     (group,) = slabs.groups_of(channels)
     numcodecs.blosc.use_threads = False

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import jsonio
 from ..errors import Fault
 from ..ledger.ledger import Ledger, read_manifest
-from ..planning.maps import BUCKET, RETILE, Map
+from ..model import jsonio
+from ..plan.stages import BUCKET, RETILE, Stage
+from ..points.tasks import bucket_points
 from ..storage import Meter
 from ..version import __version__
 from .context import Context
 from .merge import merge_parcels
-from .points import bucket_points
 from .process import keep_freed_memory
 from .protocol import Call, Outcome, reported, stopwatch
 from .retile import retile_slab
@@ -46,7 +46,7 @@ def _run(fields: dict[str, Any]) -> Outcome:
     if is_done:
         return Outcome({"gets": storage.meter.counts["gets"], **spent()})
     keep_freed_memory(all_sizes=not storage.remote)
-    context = Context(call, Map(manifest, call.map).task(call.task), ledger, Meter())
+    context = Context(call, Stage(manifest, call.map).task(call.task), ledger, Meter())
     work = {BUCKET: bucket_points, RETILE: retile_slab, "0": fold_window}.get(
         call.map, merge_parcels
     )

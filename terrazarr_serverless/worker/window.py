@@ -8,15 +8,15 @@ from itertools import product
 
 import numpy as np
 
-from ..geozarr.shard import Written
-from ..grid import Box, ceil_div, morton
 from ..ledger.manifest import Layer
-from ..pixels.rule import scalar
-from ..planning import walk
-from ..sources.model import Pixels
+from ..model.grid import Box, ceil_div, morton
+from ..model.keys import Written
+from ..model.rule import scalar
+from ..model.source import Pixels
+from ..plan import walk
+from ..points.tasks import bucket_source
 from .context import Context
 from .plane import workshop
-from .points import bucket_source
 from .retile import scratch_source
 
 Held = list[tuple[walk.Unit, Pixels]]

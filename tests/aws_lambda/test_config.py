@@ -10,10 +10,10 @@ import sys
 import pytest
 import yaml
 
-from terrazarr_serverless.driver.backends import open_backend
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.executors import open_backend
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.runtime.probe import probe
+from terrazarr_serverless.worker.probe import probe
 from tests.aws_lambda.sandbox import GUARD
 from tests.aws_lambda.serving import Server
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from terrazarr_serverless.driver.doctor import examine
+from terrazarr_serverless.deploy.doctor import examine
 from terrazarr_serverless.options import Options
 from tests.aws_lambda import faults
 from tests.aws_lambda.cloud import write_geotiff

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from lithops.serverless.backends.k8s.config import JOB_DEFAULT
 
-from terrazarr_serverless.runtime.probe import PYTHON
+from terrazarr_serverless.worker.probe import PYTHON
 from tests.aws_lambda.sandbox import GUARD
 from tests.aws_lambda.serving import Server
 

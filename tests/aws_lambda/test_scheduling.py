@@ -8,10 +8,10 @@ import threading
 import pytest
 from lithops.storage.utils import create_status_key
 
-from terrazarr_serverless.driver.backends import open_backend
-from terrazarr_serverless.driver.scheduler import Pool, Scheduler, Work
+from terrazarr_serverless.executors import open_backend
+from terrazarr_serverless.executors.scheduler import Pool, Scheduler, Work
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.runtime.probe import probe
+from terrazarr_serverless.worker.probe import probe
 from tests.aws_lambda.s3_proxy import refuse
 from tests.aws_lambda.serving import Server
 
@@ -50,7 +50,7 @@ def failures(pool, calls, retries):
 
 def test_calls_may_together_be_larger_than_lithops_allows_by_default(pool):
     """As a thousand are that each name a hundred tiles, or a hundred shards to verify."""
-    assert failures(pool, [{"hints": ["x" * 2**21]}] * 3, retries=0) == [None] * 3
+    assert failures(pool, [{"read_plans": ["x" * 2**21]}] * 3, retries=0) == [None] * 3
 
 
 def test_an_executor_that_cannot_be_made_in_mid_run_is_tried_again(pool, idle_cloud):

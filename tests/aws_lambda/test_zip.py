@@ -9,7 +9,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from packaging.tags import parse_tag
 
-from terrazarr_serverless.runtime.probe import PYTHON, probe
+from terrazarr_serverless.worker.probe import PYTHON, probe
 from tests.aws_lambda.sandbox import zip_python
 
 pytestmark = pytest.mark.tools

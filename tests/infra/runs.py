@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 import yaml
 
-from terrazarr_serverless.driver.backends import open_backend
+from terrazarr_serverless.executors import open_backend
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.runtime.probe import probe
+from terrazarr_serverless.worker.probe import probe
 from tests.harness import cli, convert, store_bytes
 
 LAYOUT = {"chunk_size": 32, "shard_size": 64, "window_shards": 2}

@@ -16,7 +16,7 @@ import pytest
 import yaml
 from botocore.exceptions import ClientError
 
-from terrazarr_serverless.runtime.probe import PYTHON
+from terrazarr_serverless.worker.probe import PYTHON
 from tests.aws_lambda.cloud import write_geotiff
 from tests.harness import cli
 from tests.infra import account

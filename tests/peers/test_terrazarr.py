@@ -14,7 +14,7 @@ import zarr
 
 import terrazarr_serverless
 from terrazarr_serverless.cli.run import command
-from terrazarr_serverless.options import SPECS, Options
+from terrazarr_serverless.options import DEFINITIONS, Options
 from tests.harness import cli, convert, level, root_attrs
 
 pytestmark = [pytest.mark.tools, pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")]
@@ -168,7 +168,7 @@ def test_every_flag_choice_keyword_and_export_is_here(interface):
             Options.of({flags[flag]: choice})
     named = list(inspect.signature(terrazarr_serverless.to_geozarr).parameters)
     assert named[:2] == interface["keywords"][:2]
-    assert set(interface["keywords"]) <= {*named, *SPECS}
+    assert set(interface["keywords"]) <= {*named, *DEFINITIONS}
     assert set(interface["exports"]) <= set(terrazarr_serverless.__all__)
 
 

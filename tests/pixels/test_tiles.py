@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from zarr.codecs import BloscCodec
 
-from terrazarr_serverless.planning.walk import tile_side
+from terrazarr_serverless.plan.walk import tile_side
 from tests import reference
 from tests.harness import InProcess, convert, level, plan, root_attrs, store_bytes, write_zarr
 

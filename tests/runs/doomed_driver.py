@@ -10,7 +10,7 @@ import signal
 import sys
 
 from terrazarr_serverless.driver.conversion import Conversion
-from terrazarr_serverless.driver.session import workers
+from terrazarr_serverless.executors.session import workers
 from terrazarr_serverless.options import Options
 
 source, output, fields, *moment = sys.argv[1:]

@@ -15,7 +15,7 @@ import xarray as xr
 import zarr
 
 from terrazarr_serverless import Refused
-from terrazarr_serverless.driver.inspection import status, verify
+from terrazarr_serverless.inspect.audit import status, verify
 from terrazarr_serverless.storage import Location
 from tests import reference
 from tests.harness import (

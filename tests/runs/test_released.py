@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import zarr
 
-from terrazarr_serverless.driver.inspection import verify
+from terrazarr_serverless.inspect.audit import verify
 from terrazarr_serverless.ledger.manifest import FORMAT
 from terrazarr_serverless.storage import Location
 from tests import reference

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from terrazarr_serverless import Refused
-from terrazarr_serverless.driver.inspection import verify
+from terrazarr_serverless.inspect.audit import verify
 from terrazarr_serverless.storage import Location
 from tests.harness import cli, convert
 

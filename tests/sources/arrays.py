@@ -13,11 +13,11 @@ import numpy as np
 import pyproj
 import xarray as xr
 
-from terrazarr_serverless import jsonio
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model import jsonio
+from terrazarr_serverless.model.grid import Box
+from terrazarr_serverless.model.source import Layout
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.sources import detect, open_reader
-from terrazarr_serverless.sources.model import Layout
 from terrazarr_serverless.storage import Meter
 
 UTM = pyproj.CRS(32632)
@@ -66,10 +66,10 @@ def only_raster(source):
 def reader_for(raster, meter=None, location=None):
     """A reader of the whole raster, whose layout and hint have been through JSON."""
     list(raster.inventory.scan())
-    hint = raster.inventory.hint(*everything(raster))
+    read_plan = raster.inventory.read_plan(*everything(raster))
     layout = jsonio.strict(raster.layout)
     layout["location"] = layout["location"] or jsonio.strict(location)
-    return open_reader(jsonio.load(Layout, layout), [jsonio.strict(hint)], meter or Meter())
+    return open_reader(jsonio.load(Layout, layout), [jsonio.strict(read_plan)], meter or Meter())
 
 
 def everything(raster):

@@ -9,12 +9,12 @@ import pytest
 import rasterio
 from affine import Affine
 
-from terrazarr_serverless import jsonio
 from terrazarr_serverless.errors import Refused
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model import jsonio
+from terrazarr_serverless.model.grid import Box
+from terrazarr_serverless.model.source import Layout
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.sources import detect, open_reader
-from terrazarr_serverless.sources.model import Layout
 from terrazarr_serverless.storage import Meter
 
 TILED = {"tiled": True, "blockxsize": 16, "blockysize": 16}
@@ -69,8 +69,10 @@ def refusal(path, **options):
 def reader_of(raster, meter=None, box=None):
     """With the layout and the hint passed through JSON."""
     layout = jsonio.load(Layout, json.loads(jsonio.dumps(raster.layout)))
-    hint = raster.inventory.hint(all_channels(raster), box or Box(0, 0, *layout.shape[-2:]))
-    return open_reader(layout, [json.loads(jsonio.dumps(hint))], meter or Meter())
+    read_plan = raster.inventory.read_plan(
+        all_channels(raster), box or Box(0, 0, *layout.shape[-2:])
+    )
+    return open_reader(layout, [json.loads(jsonio.dumps(read_plan))], meter or Meter())
 
 
 def all_channels(raster):

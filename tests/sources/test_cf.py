@@ -9,8 +9,8 @@ from affine import Affine
 from rasterio.control import GroundControlPoint
 from rioxarray.rioxarray import affine_to_coords
 
-from terrazarr_serverless import limits
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.model import limits
 from tests.sources.arrays import TRANSFORM, UTM, dataset, describe, noise, only_raster, unplaced
 
 ROTATED = (8.0, 6.0, 1000.0, 6.0, -8.0, 2000.0)

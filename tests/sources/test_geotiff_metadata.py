@@ -9,8 +9,8 @@ from affine import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 
-from terrazarr_serverless import jsonio, limits
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.model import jsonio, limits
 from tests.sources.geotiffs import at, describe, noise, raster_of, refusal, setting, write
 
 ONE, THREE = noise((8, 9)), noise((3, 8, 9))

@@ -11,7 +11,7 @@ import rasterio.shutil
 from numpy.testing import assert_array_equal
 
 from terrazarr_serverless.errors import Corrupt, Missing
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.storage import Meter
 from tests.sources.geotiffs import (
     TILED,

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from terrazarr_serverless import limits
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model import limits
+from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.storage import Location, Meter
 from tests.sources.geotiffs import (
     TILED,
@@ -124,7 +124,7 @@ def test_a_task_opens_only_the_tiles_under_it(tmp_path):
     raster = raster_of(cut(tmp_path, without=[(0, 2)], nodata=0))
     assert len(list(raster.inventory.scan())) == 5
     box = Box(0, 20, 20, 60)
-    assert len(raster.inventory.hint((range(2),), box)) == 1
+    assert len(raster.inventory.read_plan((range(2),), box)) == 1
     reader = reader_of(raster, meter := Meter(), box)
     assert_array_equal(reader.read((range(2),), Box(0, 20, 20, 40)).values, WHOLE[:, :20, 20:40])
     assert reader.read((range(2),), Box(0, 40, 20, 60)) is None
@@ -225,7 +225,7 @@ def test_files_of_one_footprint_are_a_stack(tmp_path):
     ]
     assert_array_equal(read(raster, 16)[0], values)
     middle, box = (range(1, 2), range(1, 2)), Box(2, 3, 9, 9)
-    assert len(raster.inventory.hint(middle, box)) == 1
+    assert len(raster.inventory.read_plan(middle, box)) == 1
     assert_array_equal(reader_of(raster).read(middle, box).values, values[1:2, 1:2, 2:9, 3:9])
 
 

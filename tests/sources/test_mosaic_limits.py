@@ -1,4 +1,4 @@
-from terrazarr_serverless import limits
+from terrazarr_serverless.model import limits
 from tests.sources.caps import assert_refused_under_caps
 
 

@@ -6,7 +6,7 @@ import rasterio
 from numpy.testing import assert_array_equal
 from rasterio.crs import CRS
 
-from terrazarr_serverless import limits
+from terrazarr_serverless.model import limits
 from tests.sources.geotiffs import at, describe, gdal_reads, noise, raster_of, read, refusal, write
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from terrazarr_serverless.errors import Corrupt, Refused
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.storage import Meter
 from tests.sources.arrays import (
     dataset,

@@ -19,7 +19,7 @@ from zarr.storage import ObjectStore
 from terrazarr_serverless.driver.conversion import Conversion
 from terrazarr_serverless.errors import Fault, Missing, Refused
 from terrazarr_serverless.options import Options
-from terrazarr_serverless.planning.capacity import Capacity
+from terrazarr_serverless.plan.capacity import Capacity
 from terrazarr_serverless.storage import Location
 from tests.harness import InProcess, level, plan
 from tests.sources.arrays import (
@@ -52,7 +52,7 @@ def assert_kept_private(data, key, folder):
     class Watched(InProcess):
         def map(self, function, works):
             for work in works:
-                (self.path,) = work.call["hints"]
+                (self.path,) = work.call["read_plans"]
                 assert key.encode() in Path(self.path).read_bytes()
                 assert os.stat(self.path).st_mode & 0o077 == 0
                 files = [file.read_bytes() for file in out.rglob("*") if file.is_file()]

@@ -12,9 +12,9 @@ import zarr
 from zarr.storage import LocalStore, ObjectStore, WrapperStore
 
 from terrazarr_serverless import to_geozarr
-from terrazarr_serverless.driver.backends import open_backend
 from terrazarr_serverless.driver.conversion import Conversion
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.executors import open_backend
 from terrazarr_serverless.options import Options
 from tests.harness import convert, level, store_bytes
 from tests.sources.arrays import dataset, noise, saved

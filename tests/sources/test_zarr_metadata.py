@@ -7,8 +7,8 @@ import pytest
 import xarray as xr
 import zarr
 
-from terrazarr_serverless import limits
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.model import limits
 from tests.sources.arrays import dataset, describe, noise, only_raster, read_all, saved, served
 from tests.sources.caps import assert_refused_under_caps
 

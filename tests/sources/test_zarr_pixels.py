@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from zarr import codecs
 
 from terrazarr_serverless.errors import Corrupt, Missing, Refused
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.sources import open_reader
 from terrazarr_serverless.storage import Meter
 from tests.sources.arrays import (
@@ -127,7 +127,9 @@ def test_any_region_of_any_chunking_and_order_of_axes(data):
         raster = raster_at(folder, dims=dims)
         list(raster.inventory.scan())
         region = (t,), Box(y.start, x.start, y.stop, x.stop)
-        pixels = open_reader(raster.layout, [raster.inventory.hint(*region)], Meter()).read(*region)
+        pixels = open_reader(raster.layout, [raster.inventory.read_plan(*region)], Meter()).read(
+            *region
+        )
     np.testing.assert_array_equal(pixels.values if pixels else 0, expected[np.ix_(t, y, x)])
 
 
@@ -163,9 +165,9 @@ def test_absent_chunks_cost_no_request_in_a_huge_array(tmp_path):
     raster, meter = raster_at(tmp_path), Meter()
     assert len(list(raster.inventory.scan())) == 20
     window = Box(49_152, 948_224, 51_200, 950_272)
-    hint = raster.inventory.hint((), window)
-    assert len(str(hint)) < 200
-    values = open_reader(raster.layout, [hint], meter).read((), window).values
+    read_plan = raster.inventory.read_plan((), window)
+    assert len(str(read_plan)) < 200
+    values = open_reader(raster.layout, [read_plan], meter).read((), window).values
     assert values[50_000 - window.top, 949_999 - window.left] == values.sum() == 2
     assert meter.counts["gets"] == 1
 
@@ -223,7 +225,7 @@ def test_from_a_web_server_by_consolidated_metadata(tmp_path, version, shards):
 def test_describing_and_reading_import_no_heavy_library(tmp_path):
     script = """
 import sys
-from terrazarr_serverless.grid import Box
+from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.sources import detect, open_reader
 from terrazarr_serverless.storage import Meter

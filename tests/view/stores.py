@@ -6,7 +6,7 @@ import xarray as xr
 import zarr
 from affine import Affine
 
-from terrazarr_serverless.geozarr.pyramid_open import open_pyramids
+from terrazarr_serverless.inspect.opening import open_pyramids
 from terrazarr_serverless.storage import Location
 from tests.harness import convert
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from terrazarr_serverless.errors import Corrupt
-from terrazarr_serverless.geozarr.pyramid_open import open_pyramids
+from terrazarr_serverless.inspect.opening import open_pyramids
 from terrazarr_serverless.storage import Location
 from terrazarr_serverless.view.captions import title
 from terrazarr_serverless.view.chunks import ChunkCache, IndexCachingStore

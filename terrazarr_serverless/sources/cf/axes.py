@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...grid import Box, Channels
+from ...model.grid import Box, Channels
+from ...model.source import Layout, Pixels
 from ...storage import Location
-from ..model import Layout, Pixels
 
 T = TypeVar("T")
 

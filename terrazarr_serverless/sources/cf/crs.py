@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ...errors import Refused, one_line
-from ..model import Attrs
+from ...model.source import Attrs
 from .dims import DEGREES
 from .model import Array
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ...errors import Refused
+from ...model.source import Group, Source
 from ...options import Options
-from ..model import Group, Source
-from ..points.describe import describe as describe_points
 from . import tree, values
 from .dims import name_axes, unnamed
 from .group import Scope
@@ -19,12 +18,10 @@ _SAVED_UNNAMED = "__xarray_dataarray_variable__"
 
 def describe(name: str, found: Iterable[Node], options: Options) -> Source:
     """`found` holds the root, and the parent of each other group."""
-    if options.resolution:
-        return describe_points(name, _checked(name, found)[""], options)
     if options.stack:
         raise Refused(f"--stack joins GeoTIFF files, and the source is {name}: leave it out.")
     notices: list[str] = []
-    nodes = _checked(name, found)
+    nodes = checked(name, found)
     wanted = tree.chosen_groups(nodes, options.groups)
     nodes = tree.finest_levels(nodes, wanted, notices)
     nodes = {path: name_axes(node, options) for path, node in sorted(nodes.items())}
@@ -54,7 +51,7 @@ def describe(name: str, found: Iterable[Node], options: Options) -> Source:
     return Source(name, result, notices=tuple(dict.fromkeys(notices)))
 
 
-def _checked(name: str, found: Iterable[Node]) -> dict[str, Node]:
+def checked(name: str, found: Iterable[Node]) -> dict[str, Node]:
     nodes, count = {}, 0
     for node in found:
         count += len(node.arrays) + bool(node.path)

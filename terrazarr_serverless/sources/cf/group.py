@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from ... import limits
 from ...errors import Refused
-from ...grid import Grid
+from ...model import limits
+from ...model.grid import Grid
+from ...model.source import Carried, Group
 from ...options import Options
-from ..model import Carried, Group
 from . import crs, values
 from .dims import Axes, unnamed
+from .georeferencing import Georeferencing, shared
 from .model import Array, Node, join
-from .placing import Placing, shared
 
 _RESERVED = ("x", "y", "spatial_ref")
 
@@ -90,10 +90,10 @@ class Scope:
         grid = Grid(height, width, None, None)
         if self._options.crs != "none":
             groups = [node.attrs for node in reversed(self._lineage)]
-            placing = Placing(
+            georeferencing = Georeferencing(
                 mappings, self.pair, coordinates, self._visible, groups, self._notices
             )
-            grid = Grid(height, width, *placing.place(self._options.crs))
+            grid = Grid(height, width, *georeferencing.place(self._options.crs))
         carried = self._carried(set(), {*coordinates, *mappings.values()})
         return Group(self.node.path, grid, rasters, carried, attrs)
 

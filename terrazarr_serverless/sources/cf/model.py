@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from ... import limits
 from ...errors import Refused
-from ..model import Attrs, Inventory, Layout, Scalar
+from ...model import limits
+from ...model.source import Attrs, Inventory, Layout, Scalar, Source
+from ...options import Options
 from .axes import Order
 
 OPAQUE = np.dtype("V1")
@@ -73,6 +74,10 @@ class Node:
     path: str
     attrs: Attrs = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
+
+
+Interpreter = Callable[[str, Iterable[Node], Options], Source]
+"""Makes a source of a file's groups, given the file's name: as rasters, or as points."""
 
 
 def join(path: str, name: str) -> str:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import limits
 from ...errors import Refused
-from ...grid import Transform
-from ..model import Attrs
+from ...model import limits
+from ...model.grid import Transform
+from ...model.source import Attrs
 from .model import Array
 
 _PIXEL_TOLERANCE = 0.01

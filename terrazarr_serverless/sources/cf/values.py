@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ... import jsonio, limits, parsing
+from ... import parsing
 from ...errors import Refused
+from ...model import jsonio, limits
+from ...model.source import Attrs, Carried, Raster, Scalar, Variable
 from ...options import Options
-from ..model import Attrs, Carried, Raster, Scalar, Variable
 from .axes import ROW, Order, native, ours
 from .model import Array
 

@@ -11,16 +11,16 @@ import re
 import numpy as np
 
 from ...errors import Refused
-from ...grid import Grid
+from ...model.grid import Grid
+from ...model.source import Group, Layout, Raster, Source, Variable
 from ...options import Options, flag_of
 from ...storage import Location, Meter
-from ..model import Group, Layout, Raster, Source, Variable
 from . import listing, tiff
 from .files import Files
 from .header import read_headers
 from .inventory import MosaicInventory
+from .item import held, parse_number
 from .mosaic import Mosaic, assemble
-from .piece import held, parse_number
 from .sidecars import Folder
 from .variables import control_points, doubt_of_nodata, file_nodata, variables
 from .vrt import read_vrt

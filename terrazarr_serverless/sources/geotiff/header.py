@@ -17,12 +17,12 @@ from rasterio.crs import CRS
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.session import DummySession
 
-from ... import limits
 from ...errors import Missing, Refused
-from ...grid import Box
+from ...model import limits
+from ...model.grid import Box
 from . import tiff
 from .image import Image
-from .piece import held, parse_number
+from .item import held, parse_number
 from .sidecars import Folder, xml_elements
 
 _PLACE = (tiff.PIXEL_SCALE, tiff.TIEPOINTS, tiff.MATRIX)

@@ -15,9 +15,9 @@ from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.session import DummySession
 
-from ... import limits
 from ...errors import Corrupt, Fault, one_line
-from ...grid import Box, ceil_div
+from ...model import limits
+from ...model.grid import Box, ceil_div
 from . import tiff
 from .files import Span
 from .tiff import Directory, Tag

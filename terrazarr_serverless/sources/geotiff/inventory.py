@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ...grid import Box, Channels
-from ..model import Stored
+from ...model.grid import Box, Channels
+from ...model.source import Stored
+from .item import BoxIndex
 from .mosaic import Mosaic
-from .piece import BoxIndex
 
 
 class MosaicInventory:
@@ -36,7 +36,7 @@ class MosaicInventory:
                     share = math.prod(box.shape) / math.prod(run.shape)
                     yield Stored(box, channels, contents.stamp, round(size * share))
 
-    def hint(self, channels: Channels, box: Box) -> list[list[Any]]:
+    def read_plan(self, channels: Channels, box: Box) -> list[list[Any]]:
         """Each piece under the region, after its number."""
         pieces = self._mosaic.pieces
         # In a stack, a piece's number is its layer.

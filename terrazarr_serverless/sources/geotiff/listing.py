@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import urljoin
 
-from ... import limits
 from ...errors import Refused
+from ...model import limits
 from ...storage import Entry, Location
 from . import sidecars
 from .files import Files

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 from affine import Affine
 
-from ... import limits
 from ...errors import Refused
-from ...grid import Box
+from ...model import limits
+from ...model.grid import Box
 from ...options import Options
 from .header import Band, Contents, Header
-from .piece import BoxIndex, Piece, same_nodata
+from .item import BoxIndex, MosaicItem, same_nodata
 
 TOLERANCE = 0.01
 """How far, in pixels, a tile's corner may lie off the grid."""
@@ -29,7 +29,7 @@ class Mosaic:
     """A raster and the files that make it, in rising priority. One GeoTIFF is a mosaic of one."""
 
     header: Header
-    pieces: list[Piece]
+    pieces: list[MosaicItem]
     contents: list[Contents]
     """Of each piece's file."""
     labels: list[str] | None = None
@@ -106,7 +106,7 @@ class Mosaic:
         return None
 
 
-def _lines_up(piece: Piece, block: int, axis: int, step: int) -> bool:
+def _lines_up(piece: MosaicItem, block: int, axis: int, step: int) -> bool:
     """Whether no multiple of `step` runs through one of the piece's blocks."""
     start, stop = piece.box[axis], piece.box[axis + 2]
     cuts = range(start - start % step + step, stop, step)[:2]
@@ -116,7 +116,7 @@ def _lines_up(piece: Piece, block: int, axis: int, step: int) -> bool:
 def assemble(tiles: Iterable[tuple[Header, Contents]], options: Options) -> Mosaic:
     """Tiles in rising priority as one raster, or with --stack as its layers."""
     first: Header | None = None
-    pieces: list[Piece] = []
+    pieces: list[MosaicItem] = []
     contents, origins = [], []
     for header, stored in tiles:
         if first is None:
@@ -127,7 +127,7 @@ def assemble(tiles: Iterable[tuple[Header, Contents]], options: Options) -> Mosa
             box, shared = _place(first, header, options), _in_common(shared, header)
         layer = len(pieces) if options.stack else 0
         own: dict[str, Any] = {"alpha": header.alpha, "mask": stored.mask, "sparse": header.sparse}
-        pieces.append(Piece(header.url, box, header.shape, layer=layer, **own))
+        pieces.append(MosaicItem(header.url, box, header.shape, layer=layer, **own))
         contents.append(stored)
         origins.append((header.transform.c, header.transform.f) if header.transform else (0, 0))
     boxes = [piece.box for piece in pieces]

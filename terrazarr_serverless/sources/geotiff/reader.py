@@ -11,20 +11,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import Corrupt
-from ...grid import Box, Channels
+from ...model.grid import Box, Channels
+from ...model.source import Layout, Pixels
 from ...storage import Meter
-from ..model import Layout, Pixels
 from . import tiff
 from .files import File, Files
 from .image import Image
-from .piece import BoxIndex, Piece, parse_number
+from .item import BoxIndex, MosaicItem, parse_number
 
 _FILES_KEPT = 64
 
 
-def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> GeoTiffReader:
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> GeoTiffReader:
     # A file under both regions of a task is taken once, in its place in the order.
-    numbered = {number: Piece(*fields) for hint in hints for number, *fields in hint}
+    numbered = {
+        number: MosaicItem(*fields) for read_plan in read_plans for number, *fields in read_plan
+    }
     pieces = [piece._replace(box=Box(*piece.box)) for _, piece in sorted(numbered.items())]
     return GeoTiffReader(layout, pieces, meter)
 
@@ -32,7 +34,7 @@ def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> GeoTiffReader
 class _Opened:
     """A piece's image and mask, whose headers the first thread to need them reads."""
 
-    def __init__(self, files: Files, piece: Piece) -> None:
+    def __init__(self, files: Files, piece: MosaicItem) -> None:
         self._files, self._piece = files, piece
         self._lock = threading.Lock()
         self._images: tuple[Image, Image | None] | None = None
@@ -59,7 +61,7 @@ class _Opened:
 class _Part(NamedTuple):
     """What one piece gives to one read."""
 
-    piece: Piece
+    piece: MosaicItem
     region: Box
     bands: list[int]
     """The place of each of its bands among those that are read."""
@@ -68,7 +70,7 @@ class _Part(NamedTuple):
 
 
 class GeoTiffReader:
-    def __init__(self, layout: Layout, pieces: list[Piece], meter: Meter) -> None:
+    def __init__(self, layout: Layout, pieces: list[MosaicItem], meter: Meter) -> None:
         assert layout.location
         files = Files(layout.location, meter)
         self._layout, self._pieces = layout, pieces

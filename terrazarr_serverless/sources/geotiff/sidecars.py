@@ -9,8 +9,8 @@ from typing import Any
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from ... import limits
 from ...errors import Denied, Refused, one_line
+from ...model import limits
 from ...storage import Entry
 from .files import Files
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import limits
 from ...errors import Corrupt, Fault
+from ...model import limits
 from .files import File
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import Refused
+from ...model.source import Attrs, Carried, Variable
 from ...options import Options
-from ..model import Attrs, Carried, Variable
 from .header import Band, Header
+from .item import held, same_nodata
 from .mosaic import Mosaic
-from .piece import held, same_nodata
 
 # Tags left from an earlier format, which as attributes would make readers decode wrongly.
 _RESERVED = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype"}

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from affine import Affine
 from rasterio.dtypes import dtype_fwd, typename_rev
 
-from ... import limits
 from ...errors import Refused, one_line
-from ...grid import Box
+from ...model import limits
+from ...model.grid import Box
 from .files import Files
 from .header import Band, Contents, Header, parse_crs, read_headers
+from .item import MosaicItem, parse_number, same_nodata
 from .listing import read_document, refuse_mixed, resolve, too_many
 from .mosaic import TOLERANCE, Mosaic, differ
-from .piece import Piece, parse_number, same_nodata
 from .sidecars import Folder, xml_elements
 
 _REMEDY = "write it out with gdal_translate, and convert that file"
@@ -77,7 +77,7 @@ class _Tile(NamedTuple):
 
 def _piece(
     header: Header, bands: list[int], alike: tuple[_Source, ...], tile: _Tile
-) -> Piece | None:
+) -> MosaicItem | None:
     source = alike[0]
     if source.box is None and tile.shape != header.shape:
         raise Refused(f"The VRT {header.url} does not say where {source.url} lies: build it again.")
@@ -100,7 +100,7 @@ def _piece(
         alpha = dict(pairs).get(header.alpha)
     plain = pairs == tuple((band, band) for band in range(len(header.bands)))
     assert placed.box
-    return Piece(
+    return MosaicItem(
         source.url,
         placed.box,
         tile.shape,

@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import limits
 from ...errors import Corrupt, Refused
+from ...model import limits
+from ...model.source import Attrs
 from ...storage.file import RangeFile
 from ..cf import axes
 from ..cf.model import Array, Node, check_count
-from ..model import Attrs
 from .plain import Plain, truncated
-from .variable import File, attribute, with_strings
+from .variable import NetcdfFile, attribute, with_strings
 
 _TYPES = dict(
     enumerate(("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8"), start=1)
@@ -39,7 +39,7 @@ class _Variable(NamedTuple):
 
 
 class _Header:
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: NetcdfFile) -> None:
         self._file, self._used = file, 0
         self._stream = io.BufferedReader(RangeFile(file.storage, "", file.entry.size), 2**14)
         version = self._take(4)[3]
@@ -115,7 +115,7 @@ class _Header:
             )
 
 
-def nodes(file: File) -> list[Node]:
+def nodes(file: NetcdfFile) -> list[Node]:
     header = _Header(file)
     arrays = {}
     for name, dims, attrs, plain in _with_records(header, file.entry.size):

@@ -7,30 +7,33 @@ import io
 from dataclasses import replace
 
 from ...errors import Missing, Refused
+from ...model.source import Source
 from ...options import Options
 from ...storage import Location, Meter
 from ...storage.file import RangeFile
 from ..cf import describe as cf
-from ..model import Source
+from ..cf.model import Interpreter
 from . import classic
-from .variable import File
+from .variable import NetcdfFile
 
 
-def describe(location: Location, options: Options, meter: Meter) -> Source:
+def describe(
+    location: Location, options: Options, meter: Meter, interpret: Interpreter = cf.describe
+) -> Source:
     storage = location.open(meter)
     if (entry := storage.stat("")) is None:
         raise Missing(f"{location.url} does not exist: check the path.")
-    file = File(location, storage, entry)
+    file = NetcdfFile(location, storage, entry)
     if storage.read("", 0, 3) == b"CDF":
-        source = cf.describe(location.url, classic.nodes(file), options)
+        source = interpret(location.url, classic.nodes(file), options)
     else:
-        source = _describe_hdf5(file, options)
+        source = _describe_hdf5(file, options, interpret)
     details = [raster.layout.detail for group in source.groups for raster in group.rasters]
     needs = () if all("plain" in detail for detail in details) else ("h5py",)
     return replace(source, locations=(location,), needs=needs)
 
 
-def _describe_hdf5(file: File, options: Options) -> Source:
+def _describe_hdf5(file: NetcdfFile, options: Options, interpret: Interpreter) -> Source:
     url = file.location.url
     if importlib.util.find_spec("h5py") is None:
         raise Refused(
@@ -41,4 +44,4 @@ def _describe_hdf5(file: File, options: Options) -> Source:
 
     stream = io.BufferedReader(RangeFile(file.storage, "", file.entry.size), 2**13)
     with hdf5.faults(url), hdf5.open_file(stream) as root:
-        return cf.describe(url, hdf5.nodes(file, root), options)
+        return interpret(url, hdf5.nodes(file, root), options)

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 import h5py
 import numpy as np
 
-from ... import limits
 from ...errors import Corrupt, Refused, TerrazarrError, one_line
+from ...model import limits
+from ...model.source import Attrs
 from ..cf import axes
 from ..cf.model import OPAQUE, Array, Backing, Node, check_count, check_depth, join
-from ..model import Attrs
 from .plain import Plain
-from .variable import File, attribute, with_strings
+from .variable import NetcdfFile, attribute, with_strings
 
 _INTERNAL = {
     "CLASS",
@@ -61,7 +61,7 @@ def read(dataset: h5py.Dataset, spans: tuple[range, ...]) -> np.ndarray:
     return np.pad(values, missing, constant_values=fill)
 
 
-def nodes(file: File, root: h5py.File) -> list[Node]:
+def nodes(file: NetcdfFile, root: h5py.File) -> list[Node]:
     url = file.location.url
     groups, datasets, count = {"": root}, {}, 0
     pending = [""]
@@ -148,7 +148,7 @@ def _attrs(holder: h5py.Group | h5py.Dataset) -> Attrs:
 
 
 def _array(
-    file: File,
+    file: NetcdfFile,
     name: str,
     path: str,
     dataset: h5py.Dataset,
@@ -186,7 +186,7 @@ def _check_readable(name: str, dataset: h5py.Dataset) -> None:
 
 
 def _backing(
-    file: File,
+    file: NetcdfFile,
     name: str,
     path: str,
     dataset: h5py.Dataset,

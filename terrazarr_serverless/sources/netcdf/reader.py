@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ... import jsonio
-from ...grid import Box, Channels
+from ...model import jsonio
+from ...model.grid import Box, Channels
+from ...model.source import Layout, Pixels, Reader
 from ...storage import Meter, Storage
 from ...storage.file import RangeFile
 from ..cf import axes
-from ..model import Layout, Pixels, Reader
 from .plain import Plain
 
 
@@ -47,7 +47,7 @@ class ChunkedReader:
         self._file.close()
 
 
-def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> Reader:
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> Reader:
     assert layout.location is not None
     kind = PlainReader if "plain" in layout.detail else ChunkedReader
     return kind(layout, layout.location.open(meter))

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ... import jsonio
-from ...grid import Box
+from ...model import jsonio
+from ...model.grid import Box
+from ...model.source import Stored, Whole
 from ...storage import Entry, Location, Storage
 from ..cf import axes
 from ..cf.model import Array, Backing
-from ..model import Stored, Whole
 from .plain import Plain
 
 
 @dataclass(frozen=True)
-class File:
+class NetcdfFile:
     location: Location
     storage: Storage
     entry: Entry

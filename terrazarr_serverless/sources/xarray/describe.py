@@ -12,14 +12,14 @@ import numpy as np
 import xarray as xr
 from xarray.conventions import encode_cf_variable
 
-from ... import limits
 from ...errors import Refused
+from ...model import limits
+from ...model.source import Source
 from ...options import Options
 from ...storage import Storage
 from ..cf import axes
 from ..cf import describe as cf
-from ..cf.model import OPAQUE, Array, Backing, Node
-from ..model import Source
+from ..cf.model import OPAQUE, Array, Backing, Interpreter, Node
 from .lazy import Lazy
 from .memory import InMemory
 
@@ -30,10 +30,10 @@ _DASK_KEY = re.compile(r"-[0-9a-f]{32}$")
 _MOST_DATES = limits.CARRIED_BYTES // 8
 
 
-def describe(data: Any, options: Options) -> Source:
+def describe(data: Any, options: Options, interpret: Interpreter = cf.describe) -> Source:
     staging = _Staging(options)
     nodes = (staging.node(path, dataset) for path, dataset in _datasets(data).items())
-    source = cf.describe(f"an xarray {type(data).__name__}", nodes, options)
+    source = interpret(f"an xarray {type(data).__name__}", nodes, options)
     lazy = [part for part in staging.parts if isinstance(part, Lazy)]
     locations = {location.url: location for part in lazy for location in part.locations}
     return replace(

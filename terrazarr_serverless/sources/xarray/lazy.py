@@ -18,14 +18,14 @@ from xarray.backends.locks import SerializableLock
 from zarr import Array
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, WrapperStore, ZipStore
 
-from ... import jsonio
 from ...errors import Fault, Refused, one_line
-from ...grid import Box, Channels
+from ...model import jsonio
+from ...model.grid import Box, Channels
+from ...model.source import Stored
 from ...options import Options
 from ...storage import Location, Storage
 from ..cf import axes
 from ..cf.model import Backing
-from ..model import Stored
 from .credentials import key_in
 from .memory import block_of
 
@@ -73,7 +73,7 @@ class Lazy:
     def scan(self) -> Iterator[Stored]:
         yield self._whole
 
-    def hint(self, channels: Channels, box: Box) -> str | None:
+    def read_plan(self, channels: Channels, box: Box) -> str | None:
         """The pickle's path, if it is not in scratch space."""
         return self._private.name if self._private else None
 

@@ -12,13 +12,13 @@ import numcodecs
 import numpy as np
 import xarray as xr
 
-from ...grid import Box, Channels
+from ...model.grid import Box, Channels
+from ...model.source import Stored
 from ...options import Options
 from ...storage import Storage
 from ..cf import axes
 from ..cf.model import Backing
-from ..model import Stored
-from ..zarr.encoding import Encoding
+from ..zarr.chunk_format import ChunkFormat
 from ..zarr.presence import all_present
 from ..zarr.reader import layout_of
 
@@ -52,7 +52,7 @@ class InMemory:
         self._values = values = axes.arranged(variable.to_numpy(), order)
         block = axes.ours(block_of(variable, order, options), order)
         fill = "00" * values.itemsize
-        self._encoding = Encoding(
+        self._encoding = ChunkFormat(
             values.shape, values.dtype.str, fill, block, block, f"{key}/", ".", (_CODEC,)
         )
         self.backing = Backing(layout_of(None, self._encoding, tuple(range(values.ndim))), self)
@@ -68,7 +68,7 @@ class InMemory:
     def scan(self) -> Iterator[Stored]:
         yield Stored(Box(0, 0, *self._values.shape[-2:]), None, self._stamp, self._values.nbytes)
 
-    def hint(self, channels: Channels, box: Box) -> Any:
+    def read_plan(self, channels: Channels, box: Box) -> Any:
         spans = axes.region(channels, box, range(self._values.ndim))
         return all_present(self._encoding.objects, spans)
 

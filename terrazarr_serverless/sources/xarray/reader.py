@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import Fault, Transient, one_line
-from ...grid import Box, Channels
+from ...model.grid import Box, Channels
+from ...model.source import Layout, Pixels
 from ...storage import Location, Meter
 from ..cf import axes
-from ..model import Layout, Pixels
 
 
 class LazyReader:
-    def __init__(self, layout: Layout, hints: list[Any], meter: Meter) -> None:
+    def __init__(self, layout: Layout, read_plans: list[Any], meter: Meter) -> None:
         assert layout.location is not None
         self._layout = layout
-        private = next(filter(None, hints), None)
+        private = next(filter(None, read_plans), None)
         place = Location(private) if private else layout.location.child(layout.detail["key"])
         pickled = place.open(meter).read("")
         try:
@@ -62,5 +62,5 @@ def _holds(dtype: np.dtype, values: np.ndarray) -> bool:
     return np.array_equal(values.astype(dtype), values)
 
 
-def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> LazyReader:
-    return LazyReader(layout, hints, meter)
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> LazyReader:
+    return LazyReader(layout, read_plans, meter)

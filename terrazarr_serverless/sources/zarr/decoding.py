@@ -15,7 +15,7 @@ import google_crc32c
 import numcodecs
 import numpy as np
 
-from .encoding import Encoding
+from .chunk_format import ChunkFormat
 
 UNDECODABLE = (
     ArithmeticError,
@@ -36,7 +36,7 @@ Decoder = Callable[[Any], np.ndarray]
 _BLOSC_HEADER = struct.Struct("<4xI4xI")
 
 
-def decoder(encoding: Encoding) -> Decoder:
+def decoder(encoding: ChunkFormat) -> Decoder:
     if encoding.document:
         return _through_zarr_python(encoding)
     dtype = np.dtype(encoding.dtype)
@@ -94,7 +94,7 @@ def checked(data: Any) -> memoryview:
     return view[:-4]
 
 
-def _through_zarr_python(encoding: Encoding) -> Decoder:
+def _through_zarr_python(encoding: ChunkFormat) -> Decoder:
     """Each chunk is the whole of an array in memory, so fetching it stays our business."""
     import zarr
     from zarr.core.buffer.cpu import Buffer

@@ -9,20 +9,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import jsonio, limits
 from ...errors import Refused, TerrazarrError, one_line
-from ...grid import Box
+from ...model import jsonio, limits
+from ...model.grid import Box
+from ...model.source import Source, Stored, Whole
 from ...options import Options
 from ...storage import Location, Meter
 from ..cf import axes
 from ..cf import describe as cf
-from ..cf.model import Array, Backing, Node
-from ..model import Source, Stored, Whole
+from ..cf.model import Array, Backing, Interpreter, Node
+from .chunk_format import ChunkFormat
 from .decoding import decoder
-from .encoding import Encoding
 from .hierarchy import Hierarchy, Member, can_list
 from .inventory import Listing
-from .metadata import MALFORMED, Document, dtype_of, encoding_of, sizes
+from .metadata import MALFORMED, Document, chunk_format_of, dtype_of, sizes
 from .reader import Chunks, layout_of
 
 _UNLISTED = (
@@ -31,7 +31,9 @@ _UNLISTED = (
 )
 
 
-def describe(location: Location, options: Options, meter: Meter) -> Source:
+def describe(
+    location: Location, options: Options, meter: Meter, interpret: Interpreter = cf.describe
+) -> Source:
     nodes = {"": Node("")}
     members = Hierarchy(location, meter).members()
     for path, member in members.items():
@@ -43,7 +45,7 @@ def describe(location: Location, options: Options, meter: Meter) -> Source:
             parent, _, name = path.rpartition("/")
             array = _StoredArray(place, member.array, meter).described(name or "data", member)
         nodes[parent].arrays[array.name] = array
-    source = cf.describe(location.url, nodes.values(), options)
+    source = interpret(location.url, nodes.values(), options)
     grid = source.groups[0].grid
     if members[""].array and options.crs != "none" and grid and grid.transform is None:
         raise Refused(
@@ -82,15 +84,15 @@ class _StoredArray:
             raise ValueError(f"it names {len(dims)} dimensions and has {len(shape)}")
         fill = None
         if "dtype" in document and document.get("fill_value") is not None and dtype.kind in "iufc":
-            fill = encoding_of(document).fill_value.item()
+            fill = chunk_format_of(document).fill_value.item()
         named = tuple(map(str, dims)) if dims and all(dims) else None
         return Array(
             name, named, shape, dtype, attrs, self._load, self._back, fill, part=self._part
         )
 
-    def _encoding(self) -> Encoding:
+    def _encoding(self) -> ChunkFormat:
         with _understood(self._location):
-            encoding = encoding_of(self._document)
+            encoding = chunk_format_of(self._document)
             if encoding.index_bytes > limits.CARRIED_BYTES:
                 raise ValueError(f"a shard's index takes {encoding.index_bytes:,} bytes")
             decoder(encoding)

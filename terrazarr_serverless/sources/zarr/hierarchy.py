@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from ... import limits
 from ...errors import Refused, one_line
+from ...model import limits
 from ...storage import Location, Meter
 from ..cf.model import check_count, check_depth, join
 from .metadata import Document

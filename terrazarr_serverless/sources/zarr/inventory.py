@@ -8,11 +8,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ...grid import Box, Channels
+from ...model.grid import Box, Channels
+from ...model.source import Stored
 from ...storage import Storage
 from ..cf.axes import Order, region
-from ..model import Stored
-from .encoding import Encoding
+from .chunk_format import ChunkFormat
 from .presence import Presence
 
 _PARTS = 64
@@ -20,7 +20,7 @@ _LISTING_PAGE = 1000
 
 
 class Listing:
-    def __init__(self, storage: Storage, encoding: Encoding, order: Order) -> None:
+    def __init__(self, storage: Storage, encoding: ChunkFormat, order: Order) -> None:
         self._storage, self._encoding, self._order = storage, encoding, order
         self._objects = encoding.objects
         self._presence = Presence(self._objects)
@@ -57,5 +57,5 @@ class Listing:
         positions = (self._objects.position(total * part // parts) for part in range(1, parts))
         return [self._encoding.key(position) for position in positions]
 
-    def hint(self, channels: Channels, box: Box) -> Any:
-        return self._presence.hint(region(channels, box, self._order))
+    def read_plan(self, channels: Channels, box: Box) -> Any:
+        return self._presence.read_plan(region(channels, box, self._order))

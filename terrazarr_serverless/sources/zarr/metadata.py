@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..cf.model import OPAQUE
-from .encoding import Encoding, Index
+from .chunk_format import ChunkFormat, Index
 
 MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -43,7 +43,7 @@ def dtype_of(document: Document) -> np.dtype:
     return np.dtype(object) if name in ("string", "bytes", "variable_length_bytes") else OPAQUE
 
 
-def encoding_of(document: Document) -> Encoding:
+def chunk_format_of(document: Document) -> ChunkFormat:
     encoding = _v2(document) if "dtype" in document else _v3(document)
     if not len(encoding.shape) == len(encoding.object_shape) == len(encoding.chunk_shape):
         raise ValueError("the chunks and the array differ in rank")
@@ -54,13 +54,13 @@ def encoding_of(document: Document) -> Encoding:
     return encoding
 
 
-def _v2(document: Document) -> Encoding:
+def _v2(document: Document) -> ChunkFormat:
     dtype, chunks = dtype_of(document), sizes(document["chunks"], 1)
     steps = [*(document.get("filters") or ()), document.get("compressor")]
     fill = document.get("fill_value")
     if dtype.kind == "S" and fill:
         fill = base64.b64decode(fill)
-    return Encoding(
+    return ChunkFormat(
         shape=sizes(document["shape"], 0),
         dtype=dtype.str,
         fill=_fill(fill, dtype),
@@ -73,7 +73,7 @@ def _v2(document: Document) -> Encoding:
     )
 
 
-def _v3(document: Document) -> Encoding:
+def _v3(document: Document) -> ChunkFormat:
     grid, config = _named(document["chunk_grid"])
     if grid != "regular" or document.get("storage_transformers"):
         raise ValueError("only a regular chunk grid with no storage transformer is supported")
@@ -92,7 +92,7 @@ def _v3(document: Document) -> Encoding:
     else:
         transposed, steps = None, ()
         lone = {key: document[key] for key in ("data_type", "fill_value")} | {"codecs": codecs}
-    return Encoding(
+    return ChunkFormat(
         shape=sizes(document["shape"], 0),
         dtype=dtype.str,
         fill=_fill(document["fill_value"], dtype),

@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from ...grid import Tiling, ceil_div
-from .encoding import Position
+from ...model.grid import Tiling, ceil_div
+from .chunk_format import Position
 
 _PAGE = 4096
 
@@ -35,10 +35,10 @@ class Presence:
         page, bit = divmod(number, _PAGE)
         self._pages[page] = self._pages.get(page, 0) | 1 << bit
 
-    def hint(self, spans: Sequence[range]) -> dict[str, Any]:
+    def read_plan(self, spans: Sequence[range]) -> dict[str, Any]:
         """The objects under these pixels, with a row of bits for each run along the last axis."""
-        hint = all_present(self._objects, spans)
-        *outer, (first, stop) = hint["objects"]
+        read_plan = all_present(self._objects, spans)
+        *outer, (first, stop) = read_plan["objects"]
         count = stop - first
         rows = [
             self._run(self._objects.number((*position, first)), count)
@@ -46,8 +46,8 @@ class Presence:
         ]
         if any(row.bit_count() < count for row in rows):
             packed = b"".join(row.to_bytes(ceil_div(count, 8), "little") for row in rows)
-            hint["bits"] = base64.b64encode(zlib.compress(packed)).decode()
-        return hint
+            read_plan["bits"] = base64.b64encode(zlib.compress(packed)).decode()
+        return read_plan
 
     def _run(self, start: int, count: int) -> int:
         first, skip = divmod(start, _PAGE)
@@ -57,13 +57,16 @@ class Presence:
 
 
 class Listed:
-    """What a task's hints say."""
+    """What a task's read plans say."""
 
-    def __init__(self, hints: Sequence[Any]) -> None:
+    def __init__(self, read_plans: Sequence[Any]) -> None:
         self._regions = [
-            (hint["objects"], "bits" in hint and zlib.decompress(base64.b64decode(hint["bits"])))
-            for hint in hints
-            if hint
+            (
+                read_plan["objects"],
+                "bits" in read_plan and zlib.decompress(base64.b64decode(read_plan["bits"])),
+            )
+            for read_plan in read_plans
+            if read_plan
         ]
 
     def exists(self, position: Position) -> bool | None:

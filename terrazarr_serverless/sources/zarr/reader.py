@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import jsonio
 from ...errors import Corrupt, one_line
-from ...grid import Box, Channels, Tiling
+from ...model import jsonio
+from ...model.grid import Box, Channels, Tiling
+from ...model.source import Layout, Pixels
 from ...storage import Location, Meter, Storage
 from ..cf import axes
-from ..model import Layout, Pixels
+from .chunk_format import ChunkFormat, Position
 from .decoding import UNDECODABLE, checked, decoder
-from .encoding import Encoding, Position
 from .presence import Listed
 
 _EMPTY = 2**64 - 1
@@ -41,9 +41,11 @@ class _Request(NamedTuple):
 class Chunks:
     """An array in the file's own order of axes."""
 
-    def __init__(self, storage: Storage, encoding: Encoding, hints: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, storage: Storage, encoding: ChunkFormat, read_plans: Sequence[Any] = ()
+    ) -> None:
         self._storage, self._encoding = storage, encoding
-        self._listed = Listed(hints)
+        self._listed = Listed(read_plans)
         self._decode = decoder(encoding)
         self._tiling = Tiling(encoding.shape, encoding.chunk_shape)
         self._per_object = encoding.chunks_per_object
@@ -171,11 +173,11 @@ class Chunks:
 
 
 class ZarrReader:
-    def __init__(self, layout: Layout, hints: list[Any], meter: Meter) -> None:
+    def __init__(self, layout: Layout, read_plans: list[Any], meter: Meter) -> None:
         assert layout.location is not None
         self._layout = layout
-        encoding = jsonio.load(Encoding, layout.detail["encoding"])
-        self._chunks = Chunks(layout.location.open(meter), encoding, hints)
+        encoding = jsonio.load(ChunkFormat, layout.detail["encoding"])
+        self._chunks = Chunks(layout.location.open(meter), encoding, read_plans)
 
     def read(self, channels: Channels, box: Box) -> Pixels | None:
         values = self._chunks.read(axes.region(channels, box, self._layout.detail["order"]))
@@ -185,11 +187,11 @@ class ZarrReader:
         """Nothing stays open between reads."""
 
 
-def open_reader(layout: Layout, hints: list[Any], meter: Meter) -> ZarrReader:
-    return ZarrReader(layout, hints, meter)
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> ZarrReader:
+    return ZarrReader(layout, read_plans, meter)
 
 
-def layout_of(location: Location | None, encoding: Encoding, order: axes.Order) -> Layout:
+def layout_of(location: Location | None, encoding: ChunkFormat, order: axes.Order) -> Layout:
     dtype, block = np.dtype(encoding.dtype), encoding.chunk_shape
     detail = jsonio.strict(encoding)
     return axes.layout_of("zarr", location, order, encoding.shape, dtype, block, encoding=detail)

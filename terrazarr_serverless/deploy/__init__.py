@@ -1,0 +1,1 @@
+"""What readies remote workers: the Lambda zip, and `doctor`."""

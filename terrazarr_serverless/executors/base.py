@@ -1,0 +1,78 @@
+"""What the driver needs to know of the place where tasks run."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ..plan.capacity import Capacity
+
+if TYPE_CHECKING:
+    from lithops import FunctionExecutor
+    from lithops.future import ResponseFuture
+
+LITHOPS_SETTINGS = {"data_cleaner": False, "data_limit": 0}
+"""No cleaner that outlives the driver, and no limit of 4 MiB on the calls of one job."""
+
+
+def begin_session() -> None:
+    """Call it before making an executor.
+
+    Lithops exports its session to child processes. Two drivers that inherited one would give
+    their jobs the same ids, and take each other's results for their own.
+    """
+    from lithops.constants import SESSION_ID_ENV
+
+    os.environ[SESSION_ID_ENV] = uuid.uuid4().hex[:12]
+
+
+def quiet_lithops() -> None:
+    """Lithops logs each failure with a traceback, which the driver reports in a line."""
+    quiet = logging.getLogger("lithops")
+    quiet.handlers = quiet.handlers or [logging.NullHandler()]
+
+
+class Backend(ABC):
+    """A Lithops backend. Making one starts nothing and writes nothing, so `plan` may."""
+
+    capacity: Capacity
+    wave: int
+    """Calls that one executor takes before a fresh one replaces it."""
+    batch: int
+    """Calls in one Lithops job, at most."""
+    least_batch: int = 1
+    """Free workers to wait for before a job is made, unless fewer calls are left."""
+    queued: int = 0
+    """Calls that may wait beyond `capacity.workers`, where the backend itself holds them back."""
+    poll_seconds: float
+    start_seconds: float
+    """How long an accepted call may take to start before it counts as lost."""
+
+    def warm(self) -> None:  # noqa: B027 - optional
+        """Begin, in the background, whatever `prepare` would have to wait for."""
+
+    def is_lost(self, future: ResponseFuture) -> bool:
+        """Whether the backend knows, before the deadline, that a call will never answer."""
+        return False
+
+    def release(self, executor: FunctionExecutor) -> None:
+        """Stop an executor that has no call in flight, and let go of it."""
+        executor.__exit__(None, None, None)
+        atexit.unregister(executor._clean_at_exit)
+
+    @abstractmethod
+    def prepare(self, modules: Sequence[str]) -> None:
+        """Get workers ready that run our version and can import `modules`, or refuse."""
+
+    @abstractmethod
+    def executor(self) -> FunctionExecutor:
+        """A new executor that never holds a call back: the driver bounds what is in flight."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Release all that `prepare` and the executors made."""

@@ -1,0 +1,187 @@
+"""Tasks on this machine.
+
+Lithops' own localhost handlers start an interpreter for each call or each job, and leave
+workers behind when the driver is killed. This one hands Lithops' payloads to one runner that
+lives as long as the driver does, and there they go through Lithops' worker as on any backend.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import multiprocessing
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from ..errors import RunFailed
+from ..options import Options
+from ..plan.capacity import Capacity
+from .base import LITHOPS_SETTINGS, Backend, begin_session, quiet_lithops
+
+if TYPE_CHECKING:
+    from lithops import FunctionExecutor
+    from lithops.future import ResponseFuture
+
+_DAY = 86_400
+_LONGEST_WAIT_POLLS = 100
+
+
+class Localhost(Backend):
+    wave = 2000
+    batch = 200
+    poll_seconds = 0.02
+    start_seconds = math.inf
+
+    def __init__(self, options: Options) -> None:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        workers = options.workers or cores
+        memory = options.memory_limit or int(psutil.virtual_memory().total * 0.8 / workers)
+        self.capacity = Capacity("localhost", workers, memory, _DAY)
+        self.queued = workers
+        self._runner: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+        self._lost: set[tuple[str, str]] = set()
+        self._ended = 0
+        self._executor_ids: set[str] = set()
+
+    def warm(self) -> None:
+        with self._lock:
+            if self._runner is not None:
+                return
+            self._pipe, theirs = multiprocessing.Pipe()
+            self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the backend
+            module = f"{__package__}.runner"
+            arguments = (str(theirs.fileno()), str(self.capacity.workers))
+            path = os.pathsep.join(folder or os.getcwd() for folder in sys.path)
+            with theirs:
+                self._runner = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, *arguments],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=self._errors,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                    env={**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+                )
+
+    def prepare(self, modules: Sequence[str]) -> None:
+        self.warm()
+        self.send(list(modules))
+
+    def send(self, message: list[str] | dict[str, Any]) -> None:
+        """Modules to import before forking, or the payload of a Lithops job."""
+        with self._lock:
+            try:
+                self._pipe.send(message)
+            except OSError:
+                raise self._died() from None
+
+    def is_lost(self, future: ResponseFuture) -> bool:
+        with self._lock:
+            try:
+                while self._pipe.poll():
+                    call, exit_code = self._pipe.recv()
+                    self._ended += 1
+                    self._lost.update([call] if exit_code else [])
+            except (EOFError, OSError):
+                raise self._died() from None
+        return (future.job_key, future.call_id) in self._lost
+
+    def _died(self) -> RunFailed:
+        self._errors.seek(0)
+        last = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        return RunFailed(
+            f"The process that runs the workers ended ({''.join(last) or 'killed'}). Finished "
+            "tasks are kept: continue with --resume."
+        )
+
+    def executor(self) -> FunctionExecutor:
+        import lithops
+        from lithops.monitoring.backends.storage.storage import StorageMonitor
+
+        backend, handler = self, _Handler(self)
+
+        class Executor(lithops.FunctionExecutor):
+            def _create_compute_handler(self) -> _Handler:
+                return handler
+
+        class Monitor(StorageMonitor):
+            """Lists the job's files when a call has ended: quick polling takes 10 % of a core."""
+
+            seen = 0
+
+            def sleep(self, seconds: float) -> bool:
+                for _ in range(_LONGEST_WAIT_POLLS):
+                    if self.seen != backend._ended or not super().sleep(backend.poll_seconds / 2):
+                        break
+                self.seen = backend._ended
+                return self.should_run
+
+        quiet_lithops()
+        config = {
+            "lithops": {"backend": "localhost", "storage": "localhost", **LITHOPS_SETTINGS},
+            "localhost": {"runtime": sys.executable, "version": 1, "worker_processes": 1},
+        }
+        with self._lock:
+            begin_session()
+            executor = Executor(config=config, log_level=None)
+            self._executor_ids.add(executor.executor_id)
+        # The runner is this interpreter, so Lithops need not start another to ask what it has.
+        runtime = {"preinstalls": [], "runtime_timeout": _DAY}
+        executor.invoker.select_runtime = lambda job_id, memory: runtime
+        executor.job_monitor.MonitorClass = Monitor
+        return executor
+
+    def release(self, executor: FunctionExecutor) -> None:
+        super().release(executor)
+        _remove_job_files(executor.executor_id)
+
+    def close(self) -> None:
+        if self._runner is None:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._runner.pid, signal.SIGKILL)
+        self._runner.wait()
+        self._runner = None
+        self._pipe.close()
+        self._errors.close()
+        while self._executor_ids:
+            _remove_job_files(self._executor_ids.pop())
+
+
+class _Handler:
+    """What Lithops' batch invoker asks of a compute handler."""
+
+    def __init__(self, backend: Localhost) -> None:
+        self.invoke = backend.send
+
+    def get_backend_type(self) -> str:
+        return "batch"
+
+    def get_runtime_info(self) -> dict[str, Any]:
+        limits = {"runtime_memory": None, "runtime_timeout": _DAY, "max_workers": 1}
+        return {"runtime_name": "python3", **limits}
+
+    def init(self) -> None:
+        pass
+
+    def clear(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+def _remove_job_files(executor_id: str) -> None:
+    from lithops.constants import JOBS_PREFIX, LITHOPS_TEMP_DIR
+
+    jobs = Path(LITHOPS_TEMP_DIR, "storage", JOBS_PREFIX)
+    for folder in (jobs / executor_id, *jobs.glob(f"{executor_id}-*")):
+        shutil.rmtree(folder, ignore_errors=True)

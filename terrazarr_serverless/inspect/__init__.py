@@ -1,0 +1,1 @@
+"""What reads a finished store: its pyramids, its statistics and its ledger."""

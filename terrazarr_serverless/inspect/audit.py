@@ -1,0 +1,142 @@
+"""`status` and `verify`: a store as its ledger tells it, from any machine."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..errors import Fault, Refused, RunFailed
+from ..executors.scheduler import Pool, Scheduler, Work
+from ..ledger.ledger import POINTS, Ledger, read_manifest
+from ..ledger.manifest import Manifest
+from ..model.keys import ROOT, Written, join
+from ..plan.stages import Stage, stages_of
+from ..storage import Location
+from ..worker.checksums import check_objects
+
+_RECORDS_AT_ONCE = 1000
+_CHECK_BYTES, _CHECK_OBJECTS = 2**29, 100
+"""What one task of a deep check reads, at most."""
+
+
+def _open(output: Location) -> tuple[Ledger, Manifest]:
+    try:
+        storage = output.open()
+        manifest = read_manifest(storage)
+    except Fault as fault:
+        raise Refused(str(fault)) from fault
+    if manifest is None:
+        raise Refused(f"{output.url} holds no run of terrazarr-serverless: check the path.")
+    return Ledger(storage, manifest.run), manifest
+
+
+def status(output: Location) -> dict[str, Any]:
+    ledger, manifest = _open(output)
+    is_complete, failures = ledger.is_complete(), ledger.failures()
+    maps = []
+    for grid in stages_of(manifest):
+        done = _recorded(ledger, grid)
+        failures = [f for f in failures if f["map"] != grid.name or not done[f["task"]]]
+        maps.append({"map": grid.name, "tasks_done": int(done.sum()), "tasks_total": len(grid)})
+    return {
+        "state": "complete" if is_complete else "unfinished",
+        "tasks_done": sum(row["tasks_done"] for row in maps),
+        "tasks_total": sum(row["tasks_total"] for row in maps),
+        "maps": maps,
+        "failures": failures,
+        "source": manifest.source,
+        "run": manifest.run,
+    }
+
+
+def _recorded(ledger: Ledger, grid: Stage) -> Any:
+    done = grid.wanted & False
+    for number, _ in ledger.records(grid.name, grid.numbers):
+        done[number] = True
+    return done
+
+
+def verify(output: Location, pool: Pool | None = None, retries: int = 5) -> dict[str, Any]:
+    """Compare the objects with the ledger by size, and by checksum if given workers."""
+    ledger, manifest = _open(output)
+    lost = [ROOT] if ledger.has_lost_root() else []
+    if not (lost or ledger.is_complete()):
+        raise Refused(
+            f"{output.url} is unfinished: run the conversion with --resume before verifying it."
+        )
+    storage = ledger.storage
+    found: dict[str, list[str]] = {"missing": lost, "damaged": [], "unexpected": []}
+    expected = {item.key: item for item in _expected(ledger, manifest, found["missing"])}
+    total, intact = len(expected), []
+    for folder in (*_array_folders(manifest), POINTS):
+        sizes = {entry.key: entry.size for entry in storage.scan(folder)}
+        if folder != POINTS and sizes.pop(join(folder, ROOT), None) is None:
+            found["missing"].append(join(folder, ROOT))
+        for key, size in sizes.items():
+            if (item := expected.pop(key, None)) is None:
+                found["unexpected"].append(key)
+            elif item.size != size:
+                found["damaged"].append(key)
+            else:
+                intact.append(item)
+    found["missing"] += expected
+    if pool is not None:
+        found["damaged"] += _damaged(output, intact, pool, retries)
+    lists = {name: sorted(keys) for name, keys in found.items()}
+    return {"ok": not any(found.values()), "objects": total, "deep": pool is not None, **lists}
+
+
+def _array_folders(manifest: Manifest) -> Iterator[str]:
+    for layer in (part.layer for part in manifest.parts):
+        for level, output in itertools.product(range(len(layer.levels)), layer.outputs):
+            yield join(layer.group, level, output.name)
+
+
+def _expected(ledger: Ledger, manifest: Manifest, missing: list[str]) -> Iterator[Written]:
+    """What the records list. A record that is gone is added to `missing`."""
+    for grid in stages_of(manifest):
+        unseen = grid.wanted.copy()
+        records = ledger.records(grid.name, grid.numbers)
+        while batch := list(itertools.islice(records, _RECORDS_AT_ONCE)):
+            unseen[[number for number, _ in batch]] = False
+            named = [(grid.name, *entry) for entry in batch]
+            for record in ledger.storage.each(lambda key: ledger.read_record(*key), named):
+                yield from record["objects"]
+        missing += [f"the record of {grid.task(int(n))}" for n in unseen.nonzero()[0]]
+
+
+def _damaged(output: Location, objects: list[Written], pool: Pool, retries: int) -> list[str]:
+    capacity = pool.backend.capacity
+    if capacity.remote and output.scheme == "file":
+        raise Refused(
+            f"Workers on {capacity.backend} cannot reach the local path {output.url}: "
+            "use --backend localhost."
+        )
+    pool.backend.prepare([])
+    location = asdict(replace(output, options=capacity.storage_options(output.options)))
+    most = min(_CHECK_BYTES, sum(item.size for item in objects) // capacity.workers + 1)
+    works = (
+        Work(number, {"output": location, "objects": [list(item) for item in batch]})
+        for number, batch in enumerate(_batches(objects, most))
+    )
+    damaged = []
+    with contextlib.closing(Scheduler(pool, retries)) as scheduler:
+        for _, outcome in scheduler.map(check_objects, works):
+            if outcome.failure:
+                raise RunFailed(f"The check could not finish. {outcome.failure.message}")
+            damaged += outcome.findings
+    return damaged
+
+
+def _batches(objects: list[Written], most_bytes: int) -> Iterator[list[Written]]:
+    batch: list[Written] = []
+    for item in objects:
+        batch.append(item)
+        if len(batch) == _CHECK_OBJECTS or sum(each.size for each in batch) >= most_bytes:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

@@ -1,0 +1,1 @@
+"""The values that every other package shares: grids, sources, layers and keys."""

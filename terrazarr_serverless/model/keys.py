@@ -1,0 +1,31 @@
+"""The keys of a store's objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+HOME = "_terrazarr"
+"""The folder of all that is no part of the zarr hierarchy."""
+MANIFEST = f"{HOME}/manifest.json"
+STATISTICS = f"{HOME}/stats.zarr"
+ROOT = "zarr.json"
+PUBLISHED = ("index.html", "item.json", "thumbnail.png")
+"""What `publish` writes beside the levels."""
+
+
+class Written(NamedTuple):
+    """An object of the pyramid, as the ledger records it."""
+
+    key: str
+    size: int
+    crc32c: int
+
+
+def join(*parts: object) -> str:
+    """A key from its parts. The root group's path is empty, and left out."""
+    return "/".join(text for part in parts if (text := str(part)))
+
+
+def object_key(group: str, level: int, variable: str, position: Sequence[int]) -> str:
+    return join(group, level, variable, "c", *position)

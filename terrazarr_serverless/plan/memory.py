@@ -1,0 +1,146 @@
+"""The memory that a task may need, with data that does not compress."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ledger.manifest import Layer, Storing, Windows
+from ..model.grid import Box, ceil_div
+from ..pixels.statistics import sample_dtype
+from ..points.cloud import Cloud
+from ..storage.local import BUFFER_BYTES
+from . import walk
+from .task_grid import FAN_IN, last_stage
+
+PROCESS_BYTES = 130 * 2**20
+"""The interpreter, the libraries and their caches."""
+_BYTES_PER_POINT = 96
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a task reaches its source and its output."""
+
+    remote_source: bool
+    remote_output: bool
+    threads: int | None
+    is_roomy: bool = False
+    """Whether it has the memory for tiles of several chunks."""
+
+
+def task_memory(layer: Layer, windows: Windows, storing: Storing, access: Access) -> int:
+    """The most that any task of the layer needs, in any map."""
+    needs = [_reading(layer, windows, storing, access) + _writing(layer, windows, storing, access)]
+    if windows.slab:
+        # The pixels, the source's encoded blocks, and the scratch object.
+        needs.append(slab_bytes(layer, windows.slab) * (2 + access.remote_output))
+    if layer.cloud:
+        needs.append(_bucketing(layer.cloud, access))
+    for number in range(1, last_stage(layer, windows) + 1):
+        parcel = parcel_bytes(layer, windows, storing, number - 1)
+        ahead = walk.reads_ahead(walk.reading_threads(access.remote_output, access.threads), parcel)
+        needs.append(parcel * (2 + ahead) + _writing(layer, windows, storing, access, number))
+    return PROCESS_BYTES + max(needs)
+
+
+def _bucketing(cloud: Cloud, access: Access) -> int:
+    """The values as read and as stored, whole blocks of x and y, and the sort's arrays."""
+    values = math.prod(cloud.batch) * np.dtype(cloud.columns[2].dtype).itemsize
+    blocks = sum(16 * layout.block[-1] for layout in cloud.columns[:2])
+    return values * (2 + access.remote_output) + blocks + cloud.batch[-1] * _BYTES_PER_POINT
+
+
+def slab_bytes(layer: Layer, slab: tuple[int, ...]) -> int:
+    shape = tuple(map(min, slab, layer.layout.shape))
+    return walk.pixel_bytes(layer, shape[:-2]) * shape[-2] * shape[-1]
+
+
+def _reading(layer: Layer, windows: Windows, storing: Storing, access: Access) -> int:
+    per_pixel = walk.pixel_bytes(layer, windows.channels)
+    height, width = layer.levels[0]
+    tile = walk.tile_side(layer, windows, storing, access.is_roomy)
+    held = largest = 0
+    # The second window may lie less neatly on the source's blocks than the first.
+    for start in (0, windows.side):
+        top, left = (start if start < size else 0 for size in (height, width))
+        box = Box(top, left, min(top + windows.side, height), min(left + windows.side, width))
+        units = walk.units(layer, windows, box, tile)
+        held = max(held, walk.most_pixels_held(units))
+        largest = max(largest, *(unit.rows.size * unit.cols.size for unit in units))
+    unit_bytes = largest * per_pixel
+    if not windows.slab:
+        unit_bytes = max(unit_bytes, slab_bytes(layer, layer.layout.block))
+    if layer.cloud:
+        # Sums and counts, and one batch's points, which may all lie in one bucket.
+        unit_bytes = largest * (per_pixel + 8 * math.prod(windows.channels))
+        unit_bytes += layer.cloud.batch[-1] * _BYTES_PER_POINT // 2
+    remote = access.remote_output if windows.slab or layer.cloud else access.remote_source
+    ahead = walk.reads_ahead(walk.reading_threads(remote, access.threads), unit_bytes)
+    ahead = min(ahead, ceil_div(min(windows.side, height) * min(windows.side, width), largest))
+    # A read under way holds its encoded bytes beside its pixels.
+    return (held + tile**2) * per_pixel + (2 * ahead + 1) * unit_bytes
+
+
+def _level_pixels(layer: Layer, side: int, level: int) -> int:
+    """The pixels of a level that lie in one window."""
+    return math.prod(ceil_div(min(side, size), 1 << level) for size in layer.levels[0])
+
+
+def _stored_bytes(layer: Layer, level: int) -> int:
+    return max(np.dtype(output.rule.encoding(level).dtype).itemsize for output in layer.outputs)
+
+
+def _planes(layer: Layer, windows: Windows) -> int:
+    return math.prod(windows.channels) + any(output.is_mask for output in layer.outputs)
+
+
+def _state_bytes(layer: Layer) -> int:
+    return max(np.dtype(layer.layout.dtype).itemsize, 8) + 4
+
+
+def _sample_bytes(layer: Layer, side: int) -> int:
+    if layer.cloud:
+        return 0
+    step = min(output.sample_step for output in layer.outputs)
+    positions = math.prod(ceil_div(min(side, size), step) for size in layer.levels[0])
+    return positions * sample_dtype(layer.layout.dtype).itemsize
+
+
+def parcel_bytes(layer: Layer, windows: Windows, storing: Storing, depth: int) -> int:
+    side = windows.side * FAN_IN**depth
+    size = _sample_bytes(layer, side)
+    if depth < last_stage(layer, windows):
+        size += storing.chunk**2 // 4 * _state_bytes(layer)
+        for level in range(len(layer.levels)):
+            if storing.sharded and storing.chunk << level <= side < storing.shard << level:
+                size += _level_pixels(layer, side, level) * _stored_bytes(layer, level)
+    return size * _planes(layer, windows)
+
+
+def _writing(
+    layer: Layer, windows: Windows, storing: Storing, access: Access, depth: int = 0
+) -> int:
+    side = windows.side * FAN_IN**depth
+    is_last = depth == last_stage(layer, windows)
+    side_below = side // FAN_IN if depth else 0
+    tile = walk.tile_side(layer, windows, storing, access.is_roomy)
+    states, shards = 0, [0]
+    for level in range(len(layer.levels)):
+        pixels = _level_pixels(layer, side, level)
+        if level and side_below < storing.chunk << level and (is_last or pixels >= 1):
+            states += min(pixels, tile**2) * _state_bytes(layer)
+        if side_below < storing.shard << level and (is_last or storing.shard << level <= side):
+            piece = storing.shard if storing.sharded else storing.chunk
+            size = min(pixels, piece**2) * _stored_bytes(layer, level)
+            shards.append(size if access.remote_output else min(size, 2 * BUFFER_BYTES))
+    each = states + sum(shards) + _sample_bytes(layer, side)
+    temporaries = max(12 * storing.chunk**2, 4 * tile**2) * _state_bytes(layer)
+    total = each * _planes(layer, windows) + temporaries
+    if access.remote_output:
+        # A buffer that grows is an eighth too large, and one shard is on its way meanwhile.
+        on_its_way = max(shards) if side > storing.shard else 0
+        total = (total + parcel_bytes(layer, windows, storing, depth) + on_its_way) * 9 // 8
+    return total

@@ -1,0 +1,180 @@
+"""What the pyramids will hold, whatever the tasks that make them."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import Refused
+from ..geozarr import codecs
+from ..ledger.manifest import Layer, OutputVariable, Storing
+from ..model import jsonio, limits
+from ..model.keys import join
+from ..model.rule import scalar, spell
+from ..model.source import Carried, Group, Layout, Raster, Source
+from ..options import Options
+from ..pixels.statistics import sample_step
+from ..pixels.tile import is_all
+from . import names, rules
+from .placement import Placement, level_shapes, place
+
+
+@dataclass(frozen=True)
+class PyramidSpec:
+    group: Group
+    placement: Placement
+    layers: tuple[Layer, ...]
+    """One for each of the group's rasters."""
+
+    @property
+    def levels(self) -> tuple[tuple[int, int], ...]:
+        return self.layers[0].levels
+
+
+@dataclass(frozen=True)
+class OutputSpec:
+    source: Source
+    options: Options
+    storing: Storing
+    pyramids: tuple[PyramidSpec, ...]
+    notices: tuple[str, ...]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [layer for pyramid in self.pyramids for layer in pyramid.layers]
+
+    @property
+    def rasters(self) -> list[Raster]:
+        return [raster for pyramid in self.pyramids for raster in pyramid.group.rasters]
+
+    @property
+    def read(self) -> list[Raster]:
+        """What workers take from the source: the rasters, or the columns of points."""
+        return [each for raster in self.rasters for each in raster.columns or (raster,)]
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        """Every group of the output but the levels, parents first."""
+        paths = [group.path.split("/") for group in self.source.groups]
+        return tuple(sorted({join(*path[:n]) for path in paths for n in range(len(path) + 1)}))
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        levels = [(p.group.path, level) for p in self.pyramids for level in range(len(p.levels))]
+        plain = [group for group in self.source.groups if not group.rasters]
+        others = [(group.path, item.name) for group in plain for item in group.carried]
+        return tuple(join(*parts) for parts in (*levels, *others))
+
+    def source_print(self) -> str:
+        return jsonio.fingerprint([_described(group) for group in self.source.groups])
+
+    def pixel_print(self) -> str:
+        placed = [(p.placement.transform, p.placement.crs) for p in self.pyramids]
+        layers = [(layer.rows, layer.cols, layer.levels, layer.outputs) for layer in self.layers]
+        return jsonio.fingerprint([self.storing, placed, layers])
+
+
+def make_spec(source: Source, options: Options) -> OutputSpec:
+    names.check(source)
+    notices = list(source.notices)
+    given, options = options, replace(options, **source.overrides)
+    pyramids = []
+    for group in source.groups:
+        if group.rasters:
+            label = f"Group {group.path} of {source.name}" if group.path else source.name
+            placement = place(group, options, label, notices)
+            levels = level_shapes(placement.rows.size, placement.cols.size, options)
+            layers = [_layer(group.path, r, placement, levels, options) for r in group.rasters]
+            pyramids.append(PyramidSpec(group, placement, tuple(layers)))
+    if not pyramids:
+        raise Refused(f"{source.name} holds no raster: give an array with two spatial dimensions.")
+    codec = codecs.choose(options.compressor, options.clevel)
+    storing = Storing(options.chunk_size, options.shard_size, options.sharding, codec)
+    spec = OutputSpec(source, given, storing, tuple(pyramids), tuple(notices))
+    _check_method_names(spec)
+    return spec
+
+
+def _bare(layout: Layout) -> Layout:
+    """How to reach the source may change at a resume, so it travels with each call."""
+    return replace(layout, location=layout.location and replace(layout.location, options={}))
+
+
+def _layer(
+    group: str,
+    raster: Raster,
+    placement: Placement,
+    levels: tuple[tuple[int, int], ...],
+    options: Options,
+) -> Layer:
+    layout = raster.layout
+    if not 0 < math.prod(layout.shape[:-2]) <= limits.CHANNELS:
+        raise Refused(
+            f"{raster.variables[0].name} has {math.prod(layout.shape[:-2])} channels, and may "
+            f"have from 1 to {limits.CHANNELS}: select a part, or leave it out with --variables."
+        )
+    dtype = np.dtype(layout.dtype)
+    data = [variable for variable in raster.variables if variable.kind != "mask"]
+    made = {v.name: rules.make_rule(v, dtype, group, options) for v in data or raster.variables}
+    sampled = (1, raster.cloud.count) if raster.cloud else levels[0]
+    outputs = []
+    for variable in raster.variables:
+        is_mask = variable.kind == "mask"
+        rule = rules.mask_rule(next(iter(made.values()))) if is_mask else made[variable.name]
+        output = OutputVariable(variable.name, rule, 1, variable.band, is_mask)
+        step = sample_step(math.prod(output.own(layout.shape[:-2])), *sampled)
+        outputs.append(replace(output, sample_step=step))
+    if cloud := raster.cloud:
+        x, y, own = map(_bare, cloud.columns)
+        cloud = replace(cloud, columns=(x, y, own))
+    absent = spell(np.array(raster.absent).astype(dtype))
+    rows, cols = placement.rows, placement.cols
+    layer = Layer(group, _bare(layout), rows, cols, levels, tuple(outputs), absent, False, cloud)
+    return replace(layer, skips_absent=all(_leaves_no_trace(layer, out) for out in outputs))
+
+
+def _leaves_no_trace(layer: Layer, output: OutputVariable) -> bool:
+    """Whether absent pixels are the fill of level 0, and leave the overviews at theirs."""
+    if output.is_mask:
+        return True
+    native = output.rule.native
+    if not is_all(np.full((1, 1), scalar(layer.absent, native.dtype)), native.fill_value):
+        return False
+    hidden = layer.layout.masked and layer.layout.alpha is None
+    return bool(native.nodata) or hidden or output.rule.zero_is_background
+
+
+def _check_method_names(spec: OutputSpec) -> None:
+    outputs = [(layer.group, out) for layer in spec.layers for out in layer.outputs]
+    data = [(group, output.name) for group, output in outputs if not output.is_mask]
+    known = {key for group, name in data for key in rules.method_keys(group, name)}
+    for key in spec.options.method:
+        if key and key not in known:
+            listed = ", ".join(join(*variable) for variable in data[:20])
+            raise Refused(f"--method names {key!r}, which is no variable: use one of {listed}.")
+
+
+def _described(group: Group) -> Any:
+    rasters = [
+        (
+            {**vars(raster.layout), "location": None},
+            raster.channel_dims,
+            raster.variables,
+            spell(raster.absent),
+        )
+        for whole in group.rasters
+        for raster in (whole, *whole.columns)
+    ]
+    carried = [dataclasses.replace(item, values=_digest(item)) for item in group.carried]
+    return group.path, group.grid, group.attrs, group.control_points, rasters, carried
+
+
+def _digest(item: Carried) -> Any:
+    values = item.values
+    content = jsonio.dumps(values) if values.dtype.kind in "OT" else values.tobytes()
+    return values.dtype.str, values.shape, hashlib.sha256(content).hexdigest()

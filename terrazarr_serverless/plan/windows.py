@@ -1,0 +1,171 @@
+"""Chooses a layer's windows: enough tasks, each short enough and small enough."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import humanfriendly
+
+from ..errors import Refused
+from ..ledger.manifest import Layer, Storing, Windows
+from ..model import limits
+from ..model.grid import Axis, ceil_div
+from . import walk
+from .capacity import Capacity
+from .memory import PROCESS_BYTES, Access, slab_bytes, task_memory
+from .task_grid import window_grid
+
+BYTES_PER_SECOND = 65e6
+"""Native pixels that one core turns into a pyramid, as measured on dense data."""
+
+_TASKS_PER_WORKER = 8
+_LEAST_PIXELS = 2**23
+"""Below this, a task's start-up would outweigh its work."""
+_MOST_BYTES = 2**30
+_SLAB_BYTES = 48 * 2**20
+_MOST_CHANNELS = 32
+_COMFORT_BYTES = 2**30
+"""Rather than need more, a layer is re-tiled."""
+_MANY_CHANNELS_BYTES = PROCESS_BYTES + 128 * 2**20
+"""The same for blocks of many channels, so that memory does not grow with their number."""
+
+
+def amplification(layer: Layer, windows: Windows) -> float:
+    """How often the source's bytes are read, on average."""
+    if windows.slab:
+        return 1.0
+    *_, block_rows, block_cols = layer.layout.block
+    return _rereads(layer.rows, block_rows, windows.side) * _rereads(
+        layer.cols, block_cols, windows.side
+    )
+
+
+def _rereads(axis: Axis, block: int, side: int) -> float:
+    """A block is read once more for each border of a window that runs through it."""
+    borders = range(side, axis.size, side)
+    split = sum(len(axis.cuts(border - 1, border + 1, block)) == 1 for border in borders)
+    return 1 + split * min(block, axis.stored_size) / max(axis.size, min(block, axis.stored_size))
+
+
+class Chooser:
+    def __init__(self, layer: Layer, storing: Storing, access: Access, capacity: Capacity) -> None:
+        self.layer, self.storing, self.access, self.capacity = layer, storing, access, capacity
+        self.block = tuple(map(min, layer.layout.block, layer.layout.shape))
+        speed = BYTES_PER_SECOND * min(capacity.cpus, 1)
+        # A tenth of the time limit leaves room for slow methods, codecs and networks.
+        self.most_bytes = min(_MOST_BYTES, speed * capacity.seconds / 10)
+
+    def choose(self, window_shards: int | None) -> Windows:
+        sides = [self.storing.shard]
+        while sides[-1] < max(self.layer.levels[0]):
+            sides.append(2 * sides[-1])
+        if window_shards:
+            sides = [sides[min(window_shards.bit_length(), len(sides)) - 1]]
+        many = math.prod(self.block[:-2]) > _MOST_CHANNELS
+        comfort = _MANY_CHANNELS_BYTES if many else _COMFORT_BYTES
+        direct, retiled = (
+            list(self._direct(sides)),
+            [] if self.layer.cloud else list(self._retiled(sides)),
+        )
+        tried = [(windows, self._memory(windows)) for windows in (*direct, *retiled)]
+        for most in (min(comfort, self.capacity.memory_bytes), self.capacity.memory_bytes):
+            fitting = [(windows, memory) for windows, memory in tried if memory <= most]
+            if fitting and most <= comfort:
+                return fitting[0][0]
+            if fitting:
+                return min(fitting, key=lambda choice: choice[1])[0]
+        raise self._too_large(min(memory for _, memory in tried), window_shards)
+
+    def _memory(self, windows: Windows) -> int:
+        return task_memory(self.layer, windows, self.storing, self.access)
+
+    def _tasks(self, windows: Windows) -> int:
+        return len(window_grid(self.layer, windows))
+
+    def _pixels(self, windows: Windows) -> int:
+        """Over all channels. A chunk is encoded whole, however small the raster."""
+        sides = (max(min(windows.side, n), self.storing.chunk) for n in self.layer.levels[0])
+        return math.prod(sides) * math.prod(windows.channels)
+
+    def _is_quick(self, windows: Windows) -> bool:
+        return self._pixels(windows) * walk.pixel_bytes(self.layer, ()) <= self.most_bytes
+
+    def _best(self, choices: list[Windows]) -> int:
+        """The largest that leaves enough tasks, or that is needed to make them worth starting."""
+        index = 0
+        for larger in choices[1:]:
+            plenty = self._tasks(larger) >= _TASKS_PER_WORKER * self.capacity.workers
+            if not self._is_quick(larger) or not (plenty or self._pixels(larger) <= _LEAST_PIXELS):
+                break
+            index += 1
+        return index
+
+    def _direct(self, sides: list[int]) -> Iterator[Windows]:
+        """Windows that read the source themselves, the most desirable first."""
+        choices = [Windows(side, self.block[:-2]) for side in sides]
+        best = self._best(choices)
+        enough = min(self.capacity.workers, self._tasks(choices[best]))
+        larger = [w for w in choices[best + 1 :] if self._is_quick(w) and self._tasks(w) >= enough]
+        order = [self._with_more_channels(choices[best]), choices[best], *larger]
+        order += reversed(choices[:best])
+        rated = [(amplification(self.layer, windows), windows) for windows in order]
+        yield from (windows for rate, windows in rated if rate <= 1.1)
+        yield from (windows for rate, windows in rated if 1.1 < rate <= 1.8)
+
+    def _with_more_channels(self, windows: Windows) -> Windows:
+        """Small rasters are taken several channels at a time."""
+        room = min(
+            _LEAST_PIXELS // self._pixels(windows), _MOST_CHANNELS // math.prod(windows.channels)
+        )
+        steps = list(windows.channels)
+        for axis in reversed(range(len(steps))):
+            extent = self.layer.channel_shape[axis]
+            factor = max(min(room, ceil_div(extent, steps[axis])), 1)
+            steps[axis], room = min(steps[axis] * factor, extent), room // factor
+        return replace(windows, channels=tuple(steps))
+
+    def _retiled(self, sides: list[int]) -> Iterator[Windows]:
+        *channels, rows, cols = self.layer.layout.block
+        channels = list(map(min, channels, self.layer.channel_shape))
+        limit = self.layer.rows.stored_size, self.layer.cols.stored_size
+        pixels = _SLAB_BYTES // walk.pixel_bytes(self.layer, tuple(channels))
+        slab = (*channels, *walk.grow((rows, cols), limit, pixels))
+        choices = [Windows(side, (1,) * len(channels), slab) for side in sides]
+        best = self._best(choices)
+        # A window's channels must lie in one slab.
+        wanted = self._with_more_channels(choices[best]).channels
+        steps = tuple(
+            max(step for step in range(1, most + 1) if extent % step == 0)
+            for most, extent in zip(wanted, channels, strict=True)
+        )
+        yield replace(choices[best], channels=steps)
+        yield from reversed(choices[: best + 1])
+
+    def _too_large(self, needed: int, window_shards: int | None) -> Refused:
+        name = self.layer.outputs[0].name
+        if 3 * slab_bytes(self.layer, self.block) + PROCESS_BYTES > self.capacity.memory_bytes:
+            cause = f"its source blocks of {'×'.join(map(str, self.block))}"
+            remedy = "rewrite the source in smaller blocks"
+        else:
+            cause = f"shards of {self.storing.shard}"
+            remedy = f"use a smaller {'--window-shards' if window_shards else '--shard-size'}"
+        return too_little_memory(f"A task of {name}, with {cause},", needed, self.capacity, remedy)
+
+
+def too_little_memory(what: str, needed: int, capacity: Capacity, remedy: str) -> Refused:
+    need, have = (
+        humanfriendly.format_size(n, binary=True) for n in (needed, capacity.memory_bytes)
+    )
+    more = "give the workers more memory" if capacity.remote else "raise --memory-limit"
+    return Refused(f"{what} needs {need} of memory, and a worker has {have}: {more}, or {remedy}.")
+
+
+def check_task_count(layers: list[Layer], windows: list[Windows]) -> None:
+    count = sum(map(len, map(window_grid, layers, windows)))
+    if count > limits.TASKS:
+        raise Refused(
+            f"The run would have {count} windows, and may have {limits.TASKS}: use a larger "
+            "--shard-size or --window-shards, or convert a part with --bbox or --variables."
+        )
