@@ -37,6 +37,8 @@ class Stored(NamedTuple):
     """Whatever else decides what the object gives to `box`: which part of it lies there, how it
     is unpacked, and which objects it covers. It must not change when others come or go elsewhere.
     """
+    url: str = ""
+    """Of the file or chunk, so that `plan` can name what has changed."""
 
 
 class Inventory(Protocol):

@@ -98,7 +98,7 @@ def occupancy(layer: Layer, windows: Windows, raster: Raster) -> Occupancy:
 def _fold(listing: Iterable[Stored], placers: list[_Placer]) -> tuple[int, int, int]:
     """Marks each placer's cells. Gives bytes, objects and pixels, as the last one has them."""
     size = objects = pixels = 0
-    for box, channels, stamp, stored_size, _ in listing:
+    for box, channels, stamp, stored_size, *_ in listing:
         digest = int.from_bytes(hashlib.blake2b(stamp.encode(), digest_size=8).digest(), "little")
         for placer in placers:
             area, count = placer.add(box, channels, digest)
