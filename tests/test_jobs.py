@@ -66,6 +66,9 @@ def test_repeatable_options_add_to_those_of_the_command(tmp_path):
         ("input,output\n", "lists no job"),
         ("a,b\nc,d\n", "line 1: There are no headings"),
         ("input,output,metod\n", "line 1: 'metod'.*did you mean 'method'"),
+        ("input,output,Chunk\n", "did you mean 'chunk_size'"),
+        ("input,output,base\na,b,\nc,d,b", "The (base|output) .* overlaps the (base|output)"),
+        ("input,output,base\na,b,b/old", "line 2: The base .* the output of line 2"),
         ("input,output,workers\na,b,2", "same for all jobs: give --workers"),
         ("input,output,nodata,NoData\n", "nodata is given twice"),
         ("input,output,levels\na,b,x\n\nc,d,0", r"line 2: --levels 'x'.*\n.*line 4: --levels '0'"),
@@ -90,6 +93,13 @@ def test_repeatable_options_add_to_those_of_the_command(tmp_path):
 def test_a_wrong_file_is_refused_with_line_and_cause(tmp_path, content, message):
     with pytest.raises(Refused, match=message):
         read(tmp_path, content)
+
+
+def test_columns_of_the_user_are_ignored_with_a_notice(tmp_path, caplog):
+    content = "ID,input,Remarks,output,Date,Name,Notes,method,base\n1,a,new,b,2020,n,x,max,old"
+    (job,) = read(tmp_path, content)
+    assert (job.input, job.output, job.options) == ("a", "b", Options(method="max", base="old"))
+    assert "ignored: 'ID', 'Remarks', 'Date', 'Name', 'Notes'" in caplog.text
 
 
 def test_outputs_overlap_through_a_link_but_not_across_servers(tmp_path):

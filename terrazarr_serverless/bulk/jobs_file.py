@@ -7,6 +7,7 @@ import csv
 import difflib
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,6 +18,8 @@ from ..errors import Fault, Refused
 from ..model import limits
 from ..options import DEFINITIONS, Options, flag_of
 from ..storage import Location
+
+log = logging.getLogger(__name__)
 
 SHARED = ("backend", "config", "workers", "memory_limit", "max_cost", "prices")
 """Options of the workers and of the bill, which all jobs have in common."""
@@ -38,6 +41,13 @@ class Job:
     def location(self, side: str) -> Location:
         return Location.parse(getattr(self, side), self.options.storage_options(side))
 
+    def locations(self) -> dict[str, Location]:
+        """Its input, its output, and its base if it has one."""
+        found = {side: self.location(side) for side in _SIDES}
+        if base := self.options.base:
+            found["base"] = Location.parse(base, self.options.storage_options("output"))
+        return found
+
 
 def read_jobs(path: str, given: Mapping[str, Any]) -> list[Job]:
     """`given` holds the options of the command line, which a job's own override."""
@@ -47,10 +57,13 @@ def read_jobs(path: str, given: Mapping[str, Any]) -> list[Job]:
     is_json = re.match(r"\s*[{[]", text) or re.search(r'^\{ ?"', text, re.MULTILINE)
     rows = _json_rows(text) if is_json else _csv_rows(text)
     jobs, errors = [], []
+    ignored: dict[str, None] = {}
     try:
         for line, row in rows:
+            known = {name: value for name, value in row.items() if _is_known(name)}
+            ignored |= dict.fromkeys(name for name in row if name not in known)
             try:
-                jobs.append(_job(line, row, defaults))
+                jobs.append(_job(line, known, defaults))
             except Refused as error:
                 errors.append(f"line {line}: {error}")
         _check_overlaps(jobs)
@@ -59,9 +72,12 @@ def read_jobs(path: str, given: Mapping[str, Any]) -> list[Job]:
     if errors:
         lines = [f"{path}, {error}" for error in errors[:_ERRORS_SHOWN]]
         more = len(errors) - len(lines)
-        raise Refused("\n".join([*lines, f"{more:,} more lines are wrong."] if more else lines))
+        raise Refused("\n".join([*lines, f"Further wrong lines: {more:,}."] if more else lines))
     if not jobs:
         raise Refused(f"{path} lists no job: give one a line, with its input and its output.")
+    if ignored:
+        names = ", ".join(repr(name[:80]) for name in list(ignored)[:_ERRORS_SHOWN])
+        log.warning(f"{path} has columns that are no options, and are ignored: {names}.")
     return jobs
 
 
@@ -92,17 +108,34 @@ def _name(heading: str) -> str:
     return _ALIASES.get(name, name)
 
 
+def _is_known(name: str) -> bool:
+    return not name or name in DEFINITIONS or name in _SIDES
+
+
+def _near_miss(name: str) -> str | None:
+    """The option of which a name looks like a misspelling. `date` is none of `update`."""
+    names = [*_SIDES, *DEFINITIONS]
+    alike = [other for other in names if other[0] == name[0]]
+    close = difflib.get_close_matches(name, names, 1, 0.85)
+    close += difflib.get_close_matches(name, alike, 1, 0.75 if len(name) > 3 else 0.66)
+    close += [other for other in alike if other == f"{name}_size"]
+    return close[0] if close else None
+
+
 def _names(headings: Iterable[str]) -> list[str]:
     names: list[str] = []
     for heading in headings:
         name = _name(heading)
         if name in SHARED:
             raise Refused(f"{name} is the same for all jobs: give {flag_of(name)} to the command.")
-        if name and name not in DEFINITIONS and name not in _SIDES:
-            close = difflib.get_close_matches(name, [*_SIDES, *DEFINITIONS], n=1)
-            remedy = f"did you mean {close[0]!r}?" if close else "remove it."
-            raise Refused(f"{heading[:80]!r} is not input, output or an option: {remedy}")
-        if name and name in names:
+        if not _is_known(name):
+            if close := _near_miss(name):
+                raise Refused(
+                    f"{heading[:80]!r} is not input, output or an option: did you mean {close!r}? "
+                    "If it is a column of your own, give it another name."
+                )
+            name = heading
+        elif name and name in names:
             raise Refused(f"{name} is given twice: keep one.")
         names.append(name)
     return names
@@ -185,7 +218,7 @@ def _job(line: int, row: dict[str, Any], defaults: Mapping[str, Any]) -> Job:
     }:
         options = Options.of(values | merged)
     job = Job(line, sides[0], sides[1], options)
-    for location in map(job.location, _SIDES):
+    for location in job.locations().values():
         try:
             os.fsencode(location.url)
         except UnicodeEncodeError:
@@ -197,22 +230,21 @@ def _check_overlaps(jobs: Sequence[Job]) -> None:
     """In sorted order, all that lies in a folder follows it, so one pass finds every overlap."""
     places = []
     for job in jobs:
-        for side in _SIDES:
-            location = job.location(side)
+        for side, location in job.locations().items():
             url = os.path.realpath(location.url) if location.scheme == "file" else location.url
             places.append((f"{url.rstrip('/')}/", job.line, side, location))
-    around: dict[str, list[tuple[str, int, str, Location]]] = {side: [] for side in _SIDES}
+    around: dict[str, list[tuple[str, int, str, Location]]] = {"read": [], "written": []}
     for place in sorted(places, key=lambda place: place[:3]):
         path, line, side, location = place
         for stack in around.values():
             while stack and not path.startswith(stack[-1][0]):
                 stack.pop()
-        rivals = around["output"] + (around["input"] if side == "output" else [])
+        rivals = around["written"] + (around["read"] if side == "output" else [])
         for _, other_line, other_side, other in rivals:
             if location.overlaps(other):
                 raise Refused(
                     f"line {line}: The {side} {location.url} overlaps the {other_side} of line "
                     f"{other_line}, {other.url}: give each job an output apart from all others "
-                    "and from every input."
+                    "and from every input and base."
                 )
-        around[side].append(place)
+        around["written" if side == "output" else "read"].append(place)

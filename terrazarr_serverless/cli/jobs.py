@@ -70,13 +70,19 @@ def run_jobs(path: str, given: Mapping[str, Any], as_json: bool) -> None:
     states = set(totals["states"])
     if unfinished := sum(result.state not in ("done", "complete") for result in results):
         cause = "Interrupted. " if pool.cancelled.is_set() else ""
-        flag = "--resume in place of --overwrite" if options.overwrite else "--resume"
-        say(
-            f"Error: {cause}{unfinished:,} of {len(results):,} jobs did not finish. With {flag}, "
-            "the same command does only what is missing.",
-            err=True,
-        )
+        which = f"{unfinished:,} of {len(results):,} jobs" if len(results) > 1 else "The job"
+        say(f"Error: {cause}{which} did not finish. {_advice(results)}", err=True)
         sys.exit(2 if states == {"refused"} else 1)
+
+
+def _advice(results: Sequence[Result]) -> str:
+    """How to go on. An update needs no flag for that, and --overwrite would begin again."""
+    jobs = [result.job.options for result in results]
+    if all(options.update or options.resume for options in jobs):
+        return "The same command does only what is missing."
+    overwrites = any(options.overwrite for options in jobs)
+    flag = "--resume in place of --overwrite" if overwrites else "--resume"
+    return f"With {flag}, the same command does only what is missing."
 
 
 @contextlib.contextmanager
