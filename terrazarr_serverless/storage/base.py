@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+import io
+import random
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from ..errors import Missing
+from ..errors import Changed, Denied, Missing
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 Bytes = bytes | bytearray | memoryview
 REQUEST_THREADS = 16
+ATTEMPTS = 5
+LARGEST_PUT = 5 * 2**30
+"""The bytes of the largest object that S3 takes in one request, and so of a remote shard."""
+WORKING = "_terrazarr/"
+"""Objects below it belong to the run, and no reader of the pyramid fetches them."""
+_CONTENT_TYPES = {
+    "json": "application/json",
+    "html": "text/html; charset=utf-8",
+    "png": "image/png",
+}
 
 
 class Entry(NamedTuple):
@@ -47,6 +60,29 @@ class Upload(ABC):
     @abstractmethod
     def commit(self) -> None: ...
 
+    @abstractmethod
+    def discard(self) -> None:
+        """Drop what was written. After `commit` it does nothing."""
+
+
+class BufferedUpload(Upload):
+    """One PUT: unlike a multipart upload, it leaves nothing behind if the worker dies."""
+
+    def __init__(self, storage: Storage, key: str) -> None:
+        self._storage, self._key = storage, key
+        # It hands over its bytes without a copy. Over TLS, botocore would copy a bytearray.
+        self._body = io.BytesIO()
+
+    def write(self, data: Bytes) -> None:
+        self._body.write(data)
+
+    def commit(self) -> None:
+        self._storage.write(self._key, self._body.getvalue())
+        self.discard()
+
+    def discard(self) -> None:
+        self._body = io.BytesIO()
+
 
 class Storage(ABC):
     """Objects under one root, safe to use from several threads.
@@ -56,6 +92,12 @@ class Storage(ABC):
     """
 
     remote = True
+    fence: str | None = None
+    """The token of the run that writes here.
+
+    In a local folder, every change raises `Replaced` once that fence is closed, and links to
+    folders are not followed. Object stores have no fences.
+    """
 
     def __init__(self, url: str, meter: Meter) -> None:
         self.url = url
@@ -65,8 +107,13 @@ class Storage(ABC):
         return f"{self.url.rstrip('/')}/{key}" if key else self.url
 
     @abstractmethod
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
-        """Bytes start..stop, fewer past the object's end; a negative `start` reads the tail."""
+    def read(
+        self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
+    ) -> bytes:
+        """Bytes start..stop, fewer past the object's end; a negative `start` reads the tail.
+
+        Given an `Entry.stamp`, it raises `Changed` unless the bytes are of that very object.
+        """
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None:
@@ -91,6 +138,10 @@ class Storage(ABC):
         """Write an object unless it exists. Of simultaneous calls, one returns True."""
 
     @abstractmethod
+    def swap(self, key: str, old: bytes, new: bytes) -> bool:
+        """Replace an object if it holds `old`. False if it holds anything else, or is gone."""
+
+    @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Remove objects. One that is already gone is no error."""
 
@@ -98,17 +149,52 @@ class Storage(ABC):
         """The AWS region that holds the objects, if there is one and it can be told."""
         return None
 
+    def open_fence(self) -> None:  # noqa: B027
+        """Let every storage that carries this one's `fence` write."""
+
+    def fences(self) -> list[str]:
+        """The tokens of the fences that are open."""
+        return []
+
+    def close_fences(self, tokens: Iterable[str]) -> None:  # noqa: B027
+        """Stop those runs from changing anything, and remove unfinished files."""
+
+    def folder_link(self) -> str | None:
+        """The key of a link to a folder, if there is any below the root."""
+        return None
+
+    def copy_from(self, source: Storage, key: str) -> None:
+        """Put the object `key` of `source` under the same key here, atomically."""
+        self.write(key, source.read(key))
+
     def write(self, key: str, data: Bytes) -> None:
         """Write an object atomically."""
         upload = self.upload(key)
         upload.write(data)
         upload.commit()
 
-    def read_if_present(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+    def read_if_present(
+        self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
+    ) -> bytes | None:
         try:
-            return self.read(key, start, stop)
+            return self.read(key, start, stop, stamp)
         except Missing:
             return None
+
+    def probe(self, request: Callable[[str], R], key: str) -> R | None:
+        """`read` or `stat` of a key that is a guess, such as a sidecar's; None if it is not there.
+
+        S3 and CloudFront answer 403 for an absent key to whoever may not list, so that counts as
+        absent too. Never probe for pixels: a refused chunk must not become fill.
+        """
+        try:
+            return request(key)
+        except Missing:
+            return None
+        except Denied:
+            if self.remote:
+                return None
+            raise
 
     def clear(self, prefix: str) -> None:
         """Remove everything below the folder `prefix`."""
@@ -121,6 +207,29 @@ class Storage(ABC):
             return [request(item) for item in items]
         with ThreadPoolExecutor(min(REQUEST_THREADS, len(items))) as pool:
             return list(pool.map(request, items))
+
+
+def changed(url: str) -> Changed:
+    return Changed(
+        f"{url} was rewritten after the run had been planned: run again with --resume, or --update."
+    )
+
+
+def headers_for(key: str, cache_control: str | None) -> dict[str, str]:
+    """The HTTP headers with which an object store is to serve an object."""
+    suffix = key.rpartition(".")[2]
+    headers = {"Content-Type": _CONTENT_TYPES.get(suffix, "application/octet-stream")}
+    if cache_control and not key.startswith(WORKING):
+        headers["Cache-Control"] = cache_control
+    return headers
+
+
+def pauses() -> Iterator[None]:
+    """Yields once for each attempt at a request, and waits longer each time in between."""
+    for attempt in range(ATTEMPTS):
+        if attempt:
+            time.sleep(random.uniform(0, 0.1 * 2**attempt))
+        yield
 
 
 def byte_range(start: int, stop: int | None) -> str | None:

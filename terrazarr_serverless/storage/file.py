@@ -11,9 +11,9 @@ from .base import Storage
 class RangeFile(io.RawIOBase):
     """Each read is one metered request: wrap it in `io.BufferedReader` to gather small ones."""
 
-    def __init__(self, storage: Storage, key: str, size: int) -> None:
+    def __init__(self, storage: Storage, key: str, size: int, stamp: str | None = None) -> None:
         self._storage, self._key, self.size = storage, key, size
-        self._position = 0
+        self._stamp, self._position = stamp, 0
 
     def readable(self) -> bool:
         return True
@@ -28,7 +28,7 @@ class RangeFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
         stop = min(self._position + len(view), self.size)
-        data = self._storage.read(self._key, self._position, stop)
+        data = self._storage.read(self._key, self._position, stop, self._stamp)
         view[: len(data)] = data
         self._position += len(data)
         return len(data)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from ..errors import Denied, Fault, Missing, Transient, one_line
-from .base import REQUEST_THREADS, Bytes, Entry, Meter, Storage, byte_range
+from .base import REQUEST_THREADS, Bytes, Entry, Meter, Storage, byte_range, changed, pauses
 
 _RETRY = Retry(total=4, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504))
+
+
+def _entry(key: str, headers: Mapping[str, str]) -> Entry:
+    total = headers.get("Content-Range", headers.get("Content-Length", "")).rpartition("/")[2]
+    size = int(total) if total.isdigit() else 0
+    return Entry(key, size, headers.get("ETag") or f"{size}-{headers.get('Last-Modified')}")
 
 
 class HttpStorage(Storage):
@@ -43,29 +49,44 @@ class HttpStorage(Storage):
                 f"{url} is out of reach ({one_line(error)}): check the URL and the network."
             ) from error
 
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def read(
+        self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
+    ) -> bytes:
         if stop is not None and stop <= start:
             return b""
-        span = byte_range(start, stop)
+        for _ in pauses():
+            try:
+                return self._read(key, byte_range(start, stop), stamp)
+            except Transient as error:
+                # The adapter retries a request, but not a body that breaks off.
+                if not isinstance(error.__cause__, requests.exceptions.ChunkedEncodingError):
+                    raise
+                fault = error
+        raise fault
+
+    def _read(self, key: str, span: str | None, stamp: str | None) -> bytes:
         with self._get(key, span) as reply:
             if span and reply.status_code == 200:
                 raise Fault(
                     f"The server of {self.url_of(key)} does not answer range requests: "
                     "download the file, and convert the copy."
                 )
-            data = b"" if reply.status_code == 416 else reply.content
+            is_past_end = reply.status_code == 416
+            if stamp:
+                # A refusal of the range need not carry the object's validators.
+                found = self.stat(key) if is_past_end else _entry(key, reply.headers)
+                if found is None or found.stamp != stamp:
+                    raise changed(self.url_of(key))
+            data = b"" if is_past_end else reply.content
         self.meter.add(bytes_read=len(data))
         return data
 
     def stat(self, key: str) -> Entry | None:
         try:
             with self._get(key, "bytes=0-0") as reply:
-                headers = reply.headers
+                return _entry(key, reply.headers)
         except Missing:
             return None
-        total = headers.get("Content-Range", headers.get("Content-Length", "")).rpartition("/")[2]
-        size = int(total) if total.isdigit() else 0
-        return Entry(key, size, headers.get("ETag") or f"{size}-{headers.get('Last-Modified')}")
 
     def scan(self, prefix: str = "", splits: Sequence[str] = ()) -> NoReturn:
         self.children(prefix)
@@ -77,6 +98,9 @@ class HttpStorage(Storage):
         raise Fault(f"{self.url} cannot be written over HTTP: give a local path or an s3:// URL.")
 
     def create(self, key: str, data: Bytes) -> NoReturn:
+        self.upload(key)
+
+    def swap(self, key: str, old: bytes, new: bytes) -> NoReturn:
         self.upload(key)
 
     def delete(self, keys: Iterable[str]) -> NoReturn:

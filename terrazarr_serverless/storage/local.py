@@ -5,21 +5,28 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import stat
+import sys
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..errors import Denied, Fault, Missing
-from .base import Bytes, Entry, Meter, Storage, Upload
-from .page_cache import PageCache
+from ..errors import Denied, Fault, Missing, Replaced
+from .base import WORKING, Bytes, Entry, Storage, Upload, changed
 
-_WORKING = "_terrazarr/"
-TEMPORARY = f"{_WORKING}tmp"
-"""Files grow here and are then renamed, so a killed writer leaves nothing among the shards."""
+TEMPORARY = f"{WORKING}tmp"
+"""Files grow here and are then renamed, so a killed writer leaves nothing among the shards.
+
+Each fence is a folder in it. A run's every change is a rename out of its folder or into it, so
+none can succeed once that folder is gone, however long the process was paused.
+"""
+_CLOSED = ".closed-"
 
 BUFFER_BYTES = 2**20
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 """How exFAT, and many shares and FUSE mounts, answer a request for one."""
+_RACES = 20
+"""How often another process may remove an empty folder that we have just made."""
 
 
 @contextlib.contextmanager
@@ -39,20 +46,38 @@ def _entry(key: str, status: os.stat_result) -> Entry:
     return Entry(key, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
 
 
+def _in_folder(path: str, action: Callable[[], object]) -> None:
+    """Make the folder of `path` and act in it, though others prune empty folders meanwhile."""
+    for attempts_left in reversed(range(_RACES)):
+        is_made = False
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            is_made = True
+            action()
+            return
+        except (FileExistsError, FileNotFoundError, NotADirectoryError) as error:
+            if is_made and not (attempts_left and isinstance(error, FileNotFoundError)):
+                raise
+    raise Fault(
+        f"{path} cannot be written, as a part of its path is a file or a broken link: choose "
+        "another output."
+    )
+
+
 class LocalStorage(Storage):
     remote = False
 
-    def __init__(self, url: str, meter: Meter) -> None:
-        super().__init__(url, meter)
-        self.page_cache = PageCache()
-
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def read(
+        self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
+    ) -> bytes:
         path = self.url_of(key)
         with _faults(path), open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             start, stop, _ = slice(start, stop).indices(size)
             file.seek(start)
             data = file.read(max(stop - start, 0))
+            if stamp and _entry(key, os.fstat(file.fileno())).stamp != stamp:
+                raise changed(path)
         self.meter.add(gets=1, bytes_read=len(data))
         return data
 
@@ -81,12 +106,14 @@ class LocalStorage(Storage):
 
     def _items(self, prefix: str) -> Iterator[Entry | str]:
         """A folder's files, and the keys of its folders."""
+        if f"{prefix}/".startswith(f"{TEMPORARY}/") or (self.fence and self._link_in(prefix)):
+            return
         path = self.url_of(prefix)
         with contextlib.suppress(Missing), _faults(path), os.scandir(path) as items:
             for item in items:
                 key = f"{prefix}/{item.name}" if prefix else item.name
                 if item.is_dir():
-                    yield key
+                    yield Entry(key, 0, "link") if self.fence and item.is_symlink() else key
                     continue
                 try:
                     yield _entry(key, item.stat())
@@ -95,97 +122,231 @@ class LocalStorage(Storage):
                     if item.is_symlink():
                         yield Entry(key, 0, "broken link")
 
+    def folder_link(self) -> str | None:
+        folders = [""]
+        while folders:
+            path = self.url_of(prefix := folders.pop())
+            with contextlib.suppress(Missing), _faults(path), os.scandir(path) as items:
+                for item in filter(os.DirEntry.is_dir, items):
+                    folders.append(f"{prefix}/{item.name}" if prefix else item.name)
+                    if item.is_symlink():
+                        return folders[-1]
+        return None
+
+    def _link_in(self, folder: str) -> str | None:
+        """A link on the way from the root, which may itself be one, to `folder`."""
+        while folder and not os.path.islink(self.url_of(folder)):
+            folder = folder.rpartition("/")[0]
+        return folder or None
+
+    def _require_inside(self, folder: str) -> None:
+        if link := self._link_in(folder):
+            raise Fault(
+                f"{self.url_of(link)} is a link, and nothing is written or deleted through one: "
+                "remove it, or choose another output."
+            )
+
+    def open_fence(self) -> None:
+        self._require_inside(TEMPORARY)
+        with _faults(self.url):
+            _in_folder(self._temporary(), lambda: None)
+
+    def _temporaries(self) -> list[os.DirEntry[str]]:
+        with contextlib.suppress(Missing), _faults(self.url_of(TEMPORARY)):
+            return [] if self._link_in(TEMPORARY) else list(os.scandir(self.url_of(TEMPORARY)))
+        return []
+
+    def fences(self) -> list[str]:
+        names = (item.name for item in self._temporaries() if item.is_dir(follow_symlinks=False))
+        return sorted(name for name in names if not name.startswith(_CLOSED))
+
+    def close_fences(self, tokens: Iterable[str]) -> None:
+        folder = self.url_of(TEMPORARY)
+        for token in set(tokens).intersection(self.fences()):
+            with contextlib.suppress(Missing), _faults(folder):
+                os.rename(f"{folder}/{token}", f"{folder}/{_CLOSED}{uuid.uuid4().hex}")
+        for item in self._temporaries():
+            with contextlib.suppress(Missing), _faults(item.path):
+                if not item.is_dir(follow_symlinks=False):
+                    os.unlink(item.path)
+                elif item.name.startswith(_CLOSED):
+                    shutil.rmtree(item.path, ignore_errors=True)
+        self._prune([TEMPORARY, WORKING.rstrip("/")])
+
+    def _temporary(self) -> str:
+        """A new path for a file on its way in or out."""
+        return self.url_of("/".join(filter(None, (TEMPORARY, self.fence, uuid.uuid4().hex))))
+
+    @contextlib.contextmanager
+    def _changing(self, key: str) -> Iterator[None]:
+        """Surrounds each step of a change to `key`."""
+        if self.fence:
+            self._require_fence()
+            self._require_inside(key.rpartition("/")[0])
+        try:
+            with _faults(self.url_of(key)):
+                yield
+        except Missing:
+            self._require_fence()
+            raise
+
+    def _require_fence(self) -> None:
+        if self.fence and not os.path.isdir(self.url_of(f"{TEMPORARY}/{self.fence}")):
+            raise Replaced(f"Another run has taken over {self.url}: let that one finish.") from None
+
+    def _begin(self, temporary: str, action: Callable[[], object]) -> None:
+        """Run an action that makes a temporary file. Only `open_fence` makes a fence's folder."""
+        if self.fence:
+            action()
+        else:
+            _in_folder(temporary, action)
+
     def upload(self, key: str) -> _LocalUpload:
         return _LocalUpload(self, key)
 
     def create(self, key: str, data: Bytes) -> bool:
-        upload = self.upload(key)
-        upload.write(data)
-        return upload.place(exclusive=True)
+        with contextlib.closing(self.upload(key)) as upload:
+            upload.write(data)
+            return upload.claim()
+
+    def swap(self, key: str, old: bytes, new: bytes) -> bool:
+        with contextlib.closing(self.upload(key)) as upload:
+            upload.write(new)
+            upload.flush()
+            if self.read_if_present(key) != old:
+                return False
+            upload.commit()
+        return True
+
+    def copy_from(self, source: Storage, key: str) -> None:
+        if not isinstance(source, LocalStorage):
+            return super().copy_from(source, key)
+        if source.stat(key) is None:
+            raise Missing(f"{source.url_of(key)} does not exist: restore the file.")
+        with contextlib.closing(self.upload(key)) as upload:
+            upload.adopt(os.path.realpath(source.url_of(key)))
+            return upload.commit()
 
     def delete(self, keys: Iterable[str]) -> None:
         folders = set()
         for key in keys:
-            with contextlib.suppress(Missing), _faults(self.url_of(key)):
-                os.unlink(self.url_of(key))
+            path = self.url_of(key)
+            with contextlib.suppress(Missing), self._changing(key):
+                if self.fence and not stat.S_ISDIR(os.lstat(path).st_mode):
+                    os.rename(path, path := self._temporary())
+                os.unlink(path)
             while key := key.rpartition("/")[0]:
                 folders.add(key)
         self._prune(folders)
 
     def clear(self, prefix: str) -> None:
+        if prefix == TEMPORARY:
+            self.close_fences(())
         super().clear(prefix)
         self._prune([prefix])
 
     def _prune(self, folders: Iterable[str]) -> None:
         for folder in sorted(folders, reverse=True):
-            with contextlib.suppress(OSError):
-                os.rmdir(self.url_of(folder))
+            if not self._link_in(folder):
+                with contextlib.suppress(OSError):
+                    os.rmdir(self.url_of(folder))
 
 
 class _LocalUpload(Upload):
-    """Holds no file open between writes: a task may have thousands of unfinished shards."""
+    """Holds no file open between writes: a task may have thousands of unfinished shards.
+
+    It never writes into a file that is in place, which another store may share by a hard link.
+    """
 
     def __init__(self, storage: LocalStorage, key: str) -> None:
-        self._meter, self._cache = storage.meter, storage.page_cache
-        self._path = storage.url_of(key)
-        self._temporary = storage.url_of(f"{TEMPORARY}/{uuid.uuid4().hex}")
-        self._is_final = not key.startswith(_WORKING)
-        """Whether the run will never read it again, so that the page cache need not keep it."""
+        self._storage, self._key = storage, key
+        self._path, self._temporary = storage.url_of(key), storage._temporary()
         self._pieces: list[Bytes] = []
         self._size = self._flushed = 0
+        self._is_begun = False
 
     def write(self, data: Bytes) -> None:
         self._pieces.append(data)
         self._size += len(data)
         if self._size - self._flushed >= BUFFER_BYTES:
-            self._flush()
+            self.flush()
 
-    def _flush(self) -> None:
-        with _faults(self._path):
-            if not self._flushed:
-                self._make_folder(self._temporary)
-            # "r+" fails if a commit has swept the file away, where "a" would begin it again.
-            with open(self._temporary, "r+b" if self._flushed else "wb") as file:
-                file.seek(self._flushed)
-                file.writelines(self._pieces)
-                if self._is_final and self._flushed:
-                    self._cache.release(file.fileno())
+    def flush(self) -> None:
+        if self._is_begun and not self._pieces:
+            return
+        with self._storage._changing(self._key):
+            if self._is_begun:
+                self._append()
+            else:
+                self._storage._begin(self._temporary, self._append)
         self._pieces, self._flushed = [], self._size
 
-    def _make_folder(self, path: str) -> None:
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-        except (FileExistsError, FileNotFoundError, NotADirectoryError):
-            raise Fault(
-                f"{self._path} cannot be written, as a part of its path is a file or a broken "
-                "link: choose another output."
-            ) from None
+    def _append(self) -> None:
+        # "r+" fails if a commit has swept the file away, where "a" would begin it again.
+        with open(self._temporary, "r+b" if self._is_begun else "wb") as file:
+            self._is_begun = True
+            file.seek(self._flushed)
+            file.writelines(self._pieces)
+            if sys.platform == "linux" and self._flushed and not self._key.startswith(WORKING):
+                # A shard is not read again. In the page cache it would push the source out, and
+                # each write would need new pages, which in a virtual machine can cost more than
+                # the write.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def _claim(self) -> None:
-        """Put the file in place, or raise FileExistsError."""
-        try:
-            os.link(self._temporary, self._path)
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINKS:
-                raise
-            with open(self._temporary, "rb") as source, open(self._path, "xb") as target:
-                target.write(source.read())
+    def adopt(self, path: str) -> None:
+        """Take a file as the whole content: by a hard link, or else by a copy."""
+
+        def link_or_copy() -> None:
+            try:
+                os.link(path, self._temporary)
+            except OSError as error:
+                if error.errno not in (*_NO_HARD_LINKS, errno.EXDEV, errno.EMLINK):
+                    raise
+                shutil.copyfile(path, self._temporary)
+                self._size = os.path.getsize(self._temporary)
+
+        with self._storage._changing(self._key):
+            self._storage._begin(self._temporary, link_or_copy)
+        self._is_begun = True
 
     def commit(self) -> None:
-        self.place(exclusive=False)
+        self._place(lambda: os.replace(self._temporary, self._path))
 
-    def place(self, exclusive: bool) -> bool:
-        self._flush()
-        self._meter.add(puts=1, bytes_written=self._size)
-        with _faults(self._path):
-            self._make_folder(self._path)
-            if not exclusive:
-                os.replace(self._temporary, self._path)
-                return True
+    def claim(self) -> bool:
+        """Commit, unless the object exists."""
+        is_mine = True
+
+        def link() -> None:
+            nonlocal is_mine
             try:
-                self._claim()
+                _link_new(self._temporary, self._path)
             except FileExistsError:
-                return False
-            finally:
-                os.unlink(self._temporary)
-        return True
+                is_mine = False
+
+        self._place(link)
+        return is_mine
+
+    def _place(self, action: Callable[[], None]) -> None:
+        self.flush()
+        with self._storage._changing(self._key):
+            _in_folder(self._path, action)
+        self._storage.meter.add(puts=1, bytes_written=self._size)
+
+    def discard(self) -> None:
+        self._pieces = []
+        # Also after a commit: a rename onto another link to the same file leaves both names.
+        with contextlib.suppress(OSError):
+            os.unlink(self._temporary)
+
+    close = discard
+
+
+def _link_new(path: str, new: str) -> None:
+    """Give a file a second name, or raise FileExistsError."""
+    try:
+        os.link(path, new)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        with open(path, "rb") as source, open(new, "xb") as target:
+            target.write(source.read())

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import itertools
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
@@ -21,9 +21,37 @@ import botocore.session
 import urllib3.exceptions
 
 from ..errors import Denied, Fault, Missing, Transient, one_line
-from .base import REQUEST_THREADS, Bytes, Entry, Meter, Storage, Upload, byte_range
+from .base import (
+    REQUEST_THREADS,
+    BufferedUpload,
+    Bytes,
+    Entry,
+    Meter,
+    Storage,
+    Upload,
+    byte_range,
+    changed,
+    headers_for,
+    pauses,
+)
 
-_THROTTLES = {"SlowDown", "RequestTimeout", "Throttling", "ConditionalRequestConflict"}
+_PASSING = {
+    "ConditionalRequestConflict",
+    "InternalError",
+    "OperationAborted",
+    "RequestTimeout",
+    "ServiceUnavailable",
+    "SlowDown",
+    "Throttling",
+}
+"""The codes of errors that another attempt may not meet."""
+_BROKEN = (
+    boto_errors.ConnectionError,
+    boto_errors.HTTPClientError,
+    boto_errors.IncompleteReadError,
+    urllib3.exceptions.SSLError,  # botocore lets it through while a body is read.
+)
+_AWS_HOST = re.compile(r"\.(amazonaws\.com(\.cn)?|api\.aws)(:\d+)?/?$")
 _loader = botocore.loaders.create_loader()
 _client_lock = threading.Lock()
 
@@ -46,7 +74,13 @@ def _client(profile: str | None, endpoint_url: str | None, anon: bool, *_scope: 
         connect_timeout=10,
         response_checksum_validation="when_required",
     )
-    client = session.create_client("s3", endpoint_url=endpoint_url, config=config)
+    # botocore itself reads only AWS_DEFAULT_REGION.
+    region = os.environ.get("AWS_REGION") or None
+    client = session.create_client("s3", region, endpoint_url=endpoint_url, config=config)
+    is_chosen = "AWS_REQUEST_CHECKSUM_CALCULATION" in os.environ
+    if not (is_chosen or _AWS_HOST.search(client.meta.endpoint_url)):
+        # Other services, such as Google's, reject the checksums that AWS takes.
+        client.meta.config.request_checksum_calculation = "when_required"
     # Each put would wait a round trip for leave to send its body.
     client.meta.events.unregister("before-call.s3", botocore.handlers.add_expect_header)
     return client
@@ -60,6 +94,7 @@ class S3Storage(Storage):
         if options.get("requester_pays"):
             self._common["RequestPayer"] = "requester"
         self._acl = {"ACL": options["acl"]} if "acl" in options else {}
+        self._cache_control = options.get("cache_control")
         # A client is shared, but not across a fork or a change of the AWS variables.
         scope = (os.getpid(), *sorted(item for item in os.environ.items() if item[0][:4] == "AWS_"))
         with _client_lock, self._faults(""):
@@ -85,12 +120,7 @@ class S3Storage(Storage):
                 f"There are no AWS credentials for {url}: set them, name a profile with "
                 "--s3-profile, or read a public bucket with --input-option anon=true."
             ) from error
-        except (
-            boto_errors.ConnectionError,
-            boto_errors.HTTPClientError,
-            boto_errors.IncompleteReadError,
-            urllib3.exceptions.SSLError,  # botocore lets it through while a body is read.
-        ) as error:
+        except _BROKEN as error:
             raise Transient(
                 f"{url} is out of reach ({one_line(error)}): check the endpoint and the network."
             ) from error
@@ -108,25 +138,43 @@ class S3Storage(Storage):
                 f"Access to {url} is denied ({error.operation_name}: {code}): check the "
                 "credentials and their policy, and the storage options anon and requester_pays."
             )
-        if status >= 500 or status == 429 or code in _THROTTLES:
+        if status >= 500 or status == 429 or code in _PASSING:
             return Transient(f"S3 kept answering {code} for {url}: try again with fewer workers.")
         return Fault(f"{url}: {one_line(error)}: check the storage options.")
 
-    def read(self, key: str, start: int = 0, stop: int | None = None) -> bytes:
+    def read(
+        self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
+    ) -> bytes:
         if stop is not None and stop <= start:
             return b""
-        span = {"Range": header} if (header := byte_range(start, stop)) else {}
-        self.meter.add(gets=1)
+        terms = {"Range": byte_range(start, stop), "IfMatch": stamp and f'"{stamp}"'}
         with self._faults(key):
             try:
-                reply = self.client.get_object(**self._common, Key=self._name(key), **span)
+                data, etag = self._get(key, **{name: term for name, term in terms.items() if term})
             except boto_errors.ClientError as error:
+                if _code(error)[1] == 412:
+                    raise changed(self.url_of(key)) from error
                 if _code(error)[1] == 416:
                     return b""
                 raise
-            data = reply["Body"].read()
-        self.meter.add(bytes_read=len(data))
+        # Not every service that speaks S3 heeds If-Match.
+        if stamp and etag and etag.strip('"') != stamp:
+            raise changed(self.url_of(key))
         return data
+
+    def _get(self, key: str, **terms: str) -> tuple[bytes, str]:
+        """The bytes and their ETag. botocore retries a request, but not a body that breaks off."""
+        for _ in pauses():
+            self.meter.add(gets=1)
+            reply = self.client.get_object(**self._common, Key=self._name(key), **terms)
+            try:
+                data = reply["Body"].read()
+            except _BROKEN as error:
+                broken = error
+                continue
+            self.meter.add(bytes_read=len(data))
+            return data, reply.get("ETag", "")
+        raise broken
 
     def stat(self, key: str) -> Entry | None:
         if not self._name(key):
@@ -199,59 +247,87 @@ class S3Storage(Storage):
                 return files, folders
             more = {"ContinuationToken": page["NextContinuationToken"]}
 
+    def _target(self, key: str) -> dict[str, str]:
+        """The arguments of any request that makes the object."""
+        headers = headers_for(key, self._cache_control)
+        named = {name.replace("-", ""): value for name, value in headers.items()}
+        return {**self._common, **self._acl, **named, "Key": self._name(key)}
+
     def _put(self, key: str, data: Bytes, **condition: str) -> None:
         body = bytes(data) if isinstance(data, memoryview) else data
-        self.client.put_object(
-            **self._common, **self._acl, Key=self._name(key), Body=body, **condition
-        )
+        self.client.put_object(**self._target(key), Body=body, **condition)
         self.meter.add(puts=1, bytes_written=len(body))
+
+    def _put_if(self, key: str, data: Bytes, **condition: str) -> bool:
+        with self._faults(key):
+            for _ in pauses():
+                try:
+                    self._put(key, data, **condition)
+                except boto_errors.ClientError as error:
+                    code, status = _code(error)
+                    if status == 412 or code == "NoSuchKey":
+                        # A retry of our own put, whose answer was lost, meets our own object.
+                        return self.read_if_present(key) == data
+                    if status != 409:
+                        raise
+                    conflict = error
+                else:
+                    return True
+            raise conflict
 
     def write(self, key: str, data: Bytes) -> None:
         with self._faults(key):
             self._put(key, data)
 
     def upload(self, key: str) -> Upload:
-        return _S3Upload(self, key)
+        return BufferedUpload(self, key)
 
     def create(self, key: str, data: Bytes) -> bool:
-        with self._faults(key):
-            try:
-                self._put(key, data, IfNoneMatch="*")
-            except boto_errors.ClientError as error:
-                if _code(error)[1] not in (409, 412):
-                    raise
-                # A retry of our own put, whose answer was lost, meets our own object.
-                return self.read_if_present(key) == data
-        return True
+        return self._put_if(key, data, IfNoneMatch="*")
+
+    def swap(self, key: str, old: bytes, new: bytes) -> bool:
+        try:
+            with self._faults(key):
+                found, etag = self._get(key)
+        except Missing:
+            return False
+        return found == old and self._put_if(key, new, IfMatch=etag)
+
+    def copy_from(self, source: Storage, key: str) -> None:
+        endpoint = self.client.meta.endpoint_url
+        if isinstance(source, S3Storage) and source.client.meta.endpoint_url == endpoint:
+            origin = {"Bucket": source.bucket, "Key": source._name(key)}
+            # Where that fails, a read names what is missing, and has the source's credentials.
+            with contextlib.suppress(Denied, Missing), self._faults(key):
+                self.client.copy_object(
+                    **self._target(key), CopySource=origin, MetadataDirective="REPLACE"
+                )
+                self.meter.add(puts=1)
+                return
+        super().copy_from(source, key)
 
     def delete(self, keys: Iterable[str]) -> None:
-        names = ({"Key": self._name(key)} for key in keys)
+        names = map(self._name, keys)
         while batch := list(itertools.islice(names, 1000)):
+            self._delete(batch)
+
+    def _delete(self, names: list[str]) -> None:
+        for _ in pauses():
             with self._faults(""):
                 reply = self.client.delete_objects(
-                    **self._common, Delete={"Objects": batch, "Quiet": True}
+                    **self._common, Delete={"Objects": [{"Key": n} for n in names], "Quiet": True}
                 )
-            for failure in reply.get("Errors", ()):
-                raise Denied(
-                    f"s3://{self.bucket}/{failure['Key']} could not be deleted "
-                    f"({failure['Code']}): allow s3:DeleteObject on the output."
-                )
-
-
-class _S3Upload(Upload):
-    """One PUT: unlike a multipart upload, it leaves nothing behind if the worker dies."""
-
-    def __init__(self, storage: S3Storage, key: str) -> None:
-        self._storage, self._key = storage, key
-        # It hands over its bytes without a copy. Over TLS, botocore would copy a bytearray.
-        self._body = io.BytesIO()
-
-    def write(self, data: Bytes) -> None:
-        self._body.write(data)
-
-    def commit(self) -> None:
-        self._storage.write(self._key, self._body.getvalue())
-        self._body = io.BytesIO()
+            failures = [item for item in reply.get("Errors", ()) if item["Code"] != "NoSuchKey"]
+            if not failures:
+                return
+            for failure in failures:
+                what = f"s3://{self.bucket}/{failure['Key']} could not be deleted"
+                if failure["Code"] not in _PASSING:
+                    raise Denied(
+                        f"{what} ({failure['Code']}): allow s3:DeleteObject on the output."
+                    )
+            names = [failure["Key"] for failure in failures]
+        raise Transient(f"{what} ({failure['Code']}): run the command again.")
 
 
 def _code(error: boto_errors.ClientError) -> tuple[str, int]:

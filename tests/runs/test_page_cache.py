@@ -1,8 +1,7 @@
-"""A local pyramid is kept out of the page cache, unless that means waiting for the disk."""
+"""A local pyramid is kept out of the page cache."""
 
 import os
 import sys
-import time
 
 import pytest
 
@@ -13,21 +12,18 @@ PIECES = [bytes([number]) * 2**20 for number in range(6)]
 
 
 @pytest.mark.parametrize(
-    ("key", "wait", "least", "most"),
-    [("0/data/c/0/0", 0, 1, 6), ("0/data/c/0/0", 0.2, 1, 1), ("_terrazarr/parcels/0", 0, 0, 0)],
+    ("key", "mebibytes"), [("0/data/c/0/0", [2, 3, 4, 5, 6]), ("_terrazarr/parcels/0", [])]
 )
-def test_advice_ends_on_a_slow_disk_and_spares_what_is_read_again(
-    tmp_path, monkeypatch, key, wait, least, most
-):
-    calls, advise = [], os.posix_fadvise
+def test_a_growing_shard_is_released_and_a_parcel_is_not(tmp_path, monkeypatch, key, mebibytes):
+    calls = []
 
-    def disk(*arguments):
-        calls.append(time.sleep(wait) if wait else advise(*arguments))
+    def advise(descriptor, *advice):
+        calls.append((os.fstat(descriptor).st_size / 2**20, *advice))
 
-    monkeypatch.setattr(os, "posix_fadvise", disk)
-    upload = Location.parse(str(tmp_path)).open().upload(key)
+    monkeypatch.setattr(os, "posix_fadvise", advise)
+    upload = Location.parse(tmp_path).open().upload(key)
     for piece in PIECES:
         upload.write(piece)
     upload.commit()
-    assert least <= len(calls) <= most
+    assert calls == [(size, 0, 0, os.POSIX_FADV_DONTNEED) for size in mebibytes]
     assert (tmp_path / key).read_bytes() == b"".join(PIECES)
