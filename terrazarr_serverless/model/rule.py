@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import Refused
+from .source import Variable
 
 
 def spell(value: Any) -> str:
@@ -41,44 +42,197 @@ def in_dtype(value: Any, dtype: np.dtype, what: str, remedy: str) -> str:
     raise Refused(f"The {what}, {value}, {problem} its dtype {dtype}: {remedy}.")
 
 
-def nodata_in(dtype: np.dtype, name: str, own: Sequence[Any], option: Any) -> tuple[str, ...]:
-    """A variable's nodata values: those of the option, else the file's own."""
-    remedy = "override the file's with --nodata VALUE or --nodata none"
+def _held(value: Any, dtype: np.dtype) -> str | None:
+    try:
+        return in_dtype(value, dtype, "", "")
+    except Refused:
+        return None
+
+
+def nodata_in(
+    dtype: np.dtype, name: str, own: Sequence[Any], option: Any, notices: list[str] | None = None
+) -> tuple[str, ...]:
+    """A variable's nodata values: that of the option, else those of the file that can occur."""
+    if option == "none":
+        return ()
     if option is not None:
-        own, remedy = () if option == "none" else (option,), "give another --nodata"
-    return tuple(
-        dict.fromkeys(in_dtype(value, dtype, f"nodata of {name}", remedy) for value in own)
-    )
+        texts = [in_dtype(option, dtype, f"nodata of {name}", "give another --nodata")]
+    else:
+        texts = [text for value in own if (text := _held(value, dtype))]
+        for value in own:
+            if notices is not None and not _held(value, dtype):
+                notices.append(
+                    f"The nodata of {name}, {value}, is ignored, since its dtype {dtype} cannot "
+                    "hold it. If another value means no data, give it with --nodata."
+                )
+    limits = [limit for text in texts for limit in _limits_meant(text, dtype)]
+    return tuple(dict.fromkeys((*texts, *limits)))
+
+
+def _limits_meant(text: str, dtype: np.dtype) -> list[str]:
+    """Writers fill with a float's limit, and declare it in too few digits. GDAL masks it too."""
+    if dtype.kind != "f":
+        return []
+    value = float(text)
+    limits = [float(np.finfo(f"f{size}").max) for size in (4, 8) if size <= dtype.itemsize]
+    return [spell(math.copysign(at, value)) for at in limits if abs(abs(value) / at - 1) < 1e-3]
+
+
+def _exact_numbers(value: Any, count: int, dtype: np.dtype) -> list[Any] | None:
+    """An attribute's numbers, if it has `count` of them and the dtype holds each as it is."""
+    items = np.ravel(np.array(value, object)).tolist()
+    numbers = [float(item) if item in ("NaN", "Infinity", "-Infinity") else item for item in items]
+    for number in numbers:
+        text = _held(number, dtype) if isinstance(number, int | float | np.number) else None
+        if text is None or (number == number and scalar(text, dtype).item() != number):
+            return None
+    return numbers if len(numbers) == count else None
+
+
+def _valid_range(variable: Variable, dtype: np.dtype, notices: list[str]) -> list[Any]:
+    """The least and greatest valid stored value or NaN, by the rules of the netCDF4 library."""
+    found = {}
+    for key, count in (("valid_range", 2), ("valid_min", 1), ("valid_max", 1)):
+        if (value := variable.attrs.get(key)) is None:
+            continue
+        found[key] = _exact_numbers(value, count, dtype)
+        # Text is what a GeoTIFF has kept of an earlier format's attributes.
+        if found[key] is None and not isinstance(value, str):
+            notices.append(
+                f"The {key} of {variable.name}, {value}, is ignored, as netCDF4 ignores it: it "
+                f"must be {'two values' if count == 2 else 'one value'} of its dtype {dtype}."
+            )
+    ends = [(found.get(key) or [math.nan])[0] for key in ("valid_min", "valid_max")]
+    return found.get("valid_range") or ends
+
+
+def _bound(value: Any, side: int, dtype: np.dtype, nodata: Sequence[str]) -> str | None:
+    """None for an end of the valid range that leaves out nothing but nodata."""
+    if value != value:
+        return None
+    if dtype.kind == "f":
+        return spell(dtype.type(value)) if side * value < float(np.finfo(dtype).max) else None
+    end = np.iinfo(dtype).max if side > 0 else np.iinfo(dtype).min
+    beyond = range(int(value) + side, end + side, side)
+    return None if all(str(each) in nodata for each in beyond) else spell(int(value))
+
+
+def is_descending(attrs: Mapping[str, Any]) -> bool:
+    """Whether a negative scale_factor turns the order of the stored values round."""
+    scale = np.ravel(attrs.get("scale_factor", 1))
+    return scale.dtype.kind in "if" and scale.size == 1 and bool(scale[0] < 0)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """How the pixels of a level are stored."""
+    """How the pixels of a level are stored, and which of them are valid."""
 
     dtype: str
     fill: str
-    """What a chunk that is not stored reads as: the first of `nodata`, where there is one."""
+    """What a chunk that is not stored reads as. At level 0 it is the first of `nodata`, if any."""
     nodata: tuple[str, ...]
+    valid_min: str | None = None
+    valid_max: str | None = None
+    unwritten: str | None = None
+    """NetCDF's default fill. It is invalid, but the store does not declare it as nodata."""
+
+    @classmethod
+    def of(
+        cls,
+        variable: Variable,
+        dtype: np.dtype,
+        nodata: Any = None,
+        fill: Any = None,
+        notices: list[str] | None = None,
+    ) -> Encoding:
+        """That of a source's variable, given the options --nodata and --fill-value."""
+        notices = [] if notices is None else notices
+        values = nodata_in(dtype, variable.name, variable.nodata, nodata, notices)
+        if not values and dtype.kind in "fc":
+            values = (in_dtype(math.nan, dtype, "", ""),)
+        what, remedy = f"fill value of {variable.name}", "give another --fill-value"
+        fill = values[0] if values else in_dtype(fill or 0, dtype, what, remedy)
+        plain = cls(dtype.name, fill, values)
+        if dtype.kind not in "iuf" or nodata == "none":
+            return plain
+        low, high = _valid_range(variable, dtype, notices)
+        if low > high:
+            notices.append(
+                f"The valid range of {variable.name}, {low} to {high}, leaves no pixel valid. "
+                "--nodata none sets it aside."
+            )
+        least, greatest = _bound(low, -1, dtype, values), _bound(high, 1, dtype, values)
+        ranged = replace(plain, valid_min=least, valid_max=greatest)
+        default = getattr(variable, "default_fill", None)
+        if default is not None and (text := _held(default, dtype)) and ranged.is_valid(text):
+            return replace(ranged, unwritten=text)
+        return ranged
 
     @property
     def fill_value(self) -> Any:
         return scalar(self.fill, self.dtype)
 
     @property
+    def blank(self) -> Any:
+        """What stands where nothing is valid."""
+        return scalar(self.nodata[0] if self.nodata else self.fill, self.dtype)
+
+    @property
     def finite_nodata(self) -> list[Any]:
         values = (scalar(text, self.dtype) for text in self.nodata)
         return [value for value in values if np.isfinite(value)]
 
+    @property
+    def invalid_values(self) -> list[Any]:
+        """The finite values that are invalid wherever the valid range lies."""
+        return self.finite_nodata + [scalar(text, self.dtype) for text in [self.unwritten] if text]
+
+    @property
+    def valid_range(self) -> tuple[Any, Any] | None:
+        """The least and greatest valid value, or None if neither is declared."""
+        if self.valid_min is None and self.valid_max is None:
+            return None
+        ends = (self.valid_min, -math.inf), (self.valid_max, math.inf)
+        low, high = (end if text is None else scalar(text, self.dtype).item() for text, end in ends)
+        return low, high
+
+    def valid(self, values: np.ndarray) -> np.ndarray:
+        """True where a value is finite, not nodata and within the valid range."""
+        valid = np.isfinite(values)
+        for value in self.invalid_values:
+            valid &= values != value
+        if self.valid_min is not None:
+            valid &= values >= scalar(self.valid_min, self.dtype)
+        if self.valid_max is not None:
+            valid &= values <= scalar(self.valid_max, self.dtype)
+        return valid
+
+    def is_valid(self, text: str) -> bool:
+        return bool(self.valid(np.array([scalar(text, self.dtype)]))[0])
+
 
 @dataclass(frozen=True)
 class Rule:
+    """Two runs with equal rules make the same pixels of the same source."""
+
     method: str
     min_valid: float
     native: Encoding
     overview: Encoding
+    descending: bool = False
+    """Whether the method orders values, and the greatest stored one decodes to the least."""
+    weighs_colour: bool = False
+    """Whether the mean of a colour is weighted by alpha."""
+    clears_alpha: bool = False
+    """Whether alpha is made clear wherever the colours are blanked or masked."""
 
     def encoding(self, level: int) -> Encoding:
         return self.overview if level else self.native
+
+    @property
+    def keeps_form(self) -> bool:
+        """Whether the overviews have the dtype and the fill of level 0."""
+        return (self.native.dtype, self.native.fill) == (self.overview.dtype, self.overview.fill)
 
     @property
     def zero_is_background(self) -> bool:
@@ -86,4 +240,4 @@ class Rule:
 
         Unmasked regions of zeros then cost nothing: they stay zero whatever the method.
         """
-        return self.native == self.overview and not self.native.nodata and self.native.fill == "0"
+        return self.native.fill == "0" and self.keeps_form and self.native.is_valid("0")

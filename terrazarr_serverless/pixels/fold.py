@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..model.grid import ceil_div
-from .methods import Decimate, Method, State
-from .tile import is_uniform, uniform
+from .method import Areas, Method, State
+from .tile import is_uniform
 
 Emit = Callable[[int, int, int, np.ndarray], object]
 """Takes a level, a tile's first row and column, and its pixels."""
@@ -62,16 +62,16 @@ class Fold:
         current = self._open.get(level)
         if current is None or current[:2] != corner:
             self._close(level)
-            current = self._open[level] = _Open(*corner, self._empty(level, *corner, part))
-        height, width = part[0].shape
-        for whole, array in zip(current.state, part, strict=True):
-            whole[down : down + height, across : across + width] = array
+            current = _Open(*corner, self._empty(level, *corner, part))
+        height, width = self._method.counts(part).shape
+        where = slice(down, down + height), slice(across, across + width)
+        self._open[level] = _Open(*corner, self._method.place(current.state, where, part))
 
     def finish(self) -> None:
         for level in range(1, len(self._levels)):
             self._close(level)
 
-    def _areas(self, level: int, top: int, left: int, shape: tuple[int, ...]) -> np.ndarray | int:
+    def _areas(self, level: int, top: int, left: int, shape: tuple[int, ...]) -> Areas:
         """How many native pixels lie under each pixel of a tile."""
         height, width = self._levels[0]
         if (top + shape[0]) << level <= height and (left + shape[1]) << level <= width:
@@ -88,24 +88,20 @@ class Fold:
             min(side, ceil_div(height, 1 << level) - top),
             min(side, ceil_div(width, 1 << level) - left),
         )
-        fills = [self._method.identity, 0]
-        if self._zero_background:
-            is_sampled = isinstance(self._method, Decimate)
-            fills = [0, 1 if is_sampled else self._areas(level, top, left, shape)]
-        return tuple(np.full(shape, fills[n % 2], part.dtype) for n, part in enumerate(like))
+        zeros = self._areas(level, top, left, shape) if self._zero_background else None
+        return self._method.empty(like, shape, zeros)
 
     def _close(self, level: int) -> None:
         if (current := self._open.pop(level, None)) is None:
             return
-        top, left, state = current
-        if state[1].min() == 4**level:
-            state = state[0], uniform(4**level, state[1].shape), *state[2:]
+        top, left, state = current.top, current.left, self._method.settled(current.state, level)
+        counts = self._method.counts(state)
         height, width = self._levels[level][0] - top, self._levels[level][1] - left
         if height > 0 and width > 0:
-            keep = self._keep(level, top, left, state[1])
+            keep = self._keep(level, top, left, counts)
             self._emit(level, top, left, self._method.pixels(state, level, keep)[:height, :width])
             if level == len(self._levels) - 1:
-                with_data = int(np.count_nonzero(state[1][:height, :width]))
+                with_data = int(np.count_nonzero(counts[:height, :width]))
                 self.with_data += with_data
                 if keep is not None:
                     self.blanked += with_data - int(np.count_nonzero(keep[:height, :width]))

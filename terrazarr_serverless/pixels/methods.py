@@ -1,66 +1,17 @@
-"""The resampling methods.
-
-A method keeps a *state* for each pixel of a level: unrounded, unblanked, and enough to make
-the next level's state from a 2×2 of them. Stored pixels come from states, never the reverse.
-"""
+"""The resampling methods."""
 
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..model.rule import Rule
 from . import quads
-from .rounding import avoid_nodata, cast, divide_half_even, shift_half_even
+from .classes import Majority
+from .method import Areas, Method, State
+from .rounding import divide_half_even, shift_half_even
 from .tile import Tile, is_uniform, select
-
-State = tuple[np.ndarray, ...]
-"""Pairs of arrays: values, and counts of the valid native pixels behind them."""
-
-
-class Method(ABC):
-    blanks: ClassVar[bool] = True
-    """Whether `min_valid` applies."""
-    needs_order: ClassVar[bool] = False
-    """Whether it compares values, which complex numbers do not allow."""
-    computes: ClassVar[bool] = False
-    """Whether a result may be none of the source's values, and so may hit nodata."""
-
-    def __init__(self, rule: Rule) -> None:
-        self.rule = rule
-        self.native = np.dtype("uint8" if rule.native.dtype == "bool" else rule.native.dtype)
-        self.stored = np.dtype(rule.overview.dtype)
-        self.nodata = rule.overview.finite_nodata
-
-    @property
-    def identity(self) -> Any:
-        """The value in a state where nothing is valid."""
-        return 0
-
-    def start(self, tile: Tile) -> State:
-        """The state of level 0."""
-        return tile.filled(self.identity), tile.flags()
-
-    @abstractmethod
-    def reduce(self, state: State, level: int) -> State:
-        """The state of `level`, from that of the level below."""
-
-    def exact(self, state: State, level: int) -> np.ndarray:
-        """The unrounded pixels. What they are where nothing is valid does not matter."""
-        return state[0]
-
-    def rounded(self, state: State, level: int) -> np.ndarray:
-        return cast(self.exact(state, level), self.stored)
-
-    def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
-        """What is stored: nodata wherever `keep` is false."""
-        pixels = self.rounded(state, level)
-        if self.computes and self.nodata:
-            pixels = avoid_nodata(pixels, lambda: self.exact(state, level), keep, self.nodata)
-        return pixels if keep is None else select(keep, pixels, self.rule.overview.fill_value)
 
 
 class Mean(Method):
@@ -141,28 +92,32 @@ class Sum(Method):
 
 
 class _Extreme(Method):
-    needs_order = True
-    operation: ClassVar[np.ufunc]
+    needs_order = ranks = True
+    seeks_greatest: ClassVar[bool]
+    """Of the decoded values."""
+
+    @property
+    def _is_maximum(self) -> bool:
+        return self.seeks_greatest != self.rule.descending
+
+    @property
+    def identity(self) -> Any:
+        if self.native.kind == "f":
+            return -np.inf if self._is_maximum else np.inf
+        return np.iinfo(self.native).min if self._is_maximum else np.iinfo(self.native).max
 
     def reduce(self, state: State, level: int) -> State:
         values, counts = state
-        return quads.combine(self.operation, values, self.identity), quads.add_counts(counts, level)
+        operation = np.maximum if self._is_maximum else np.minimum
+        return quads.combine(operation, values, self.identity), quads.add_counts(counts, level)
 
 
 class Min(_Extreme):
-    operation = np.minimum
-
-    @property
-    def identity(self) -> Any:
-        return np.inf if self.native.kind == "f" else np.iinfo(self.native).max
+    seeks_greatest = False
 
 
 class Max(_Extreme):
-    operation = np.maximum
-
-    @property
-    def identity(self) -> Any:
-        return -np.inf if self.native.kind == "f" else np.iinfo(self.native).min
+    seeks_greatest = True
 
 
 class Median(Method):
@@ -230,17 +185,26 @@ class Decimate(Method):
 
     @property
     def identity(self) -> Any:
-        return self.rule.native.fill_value
+        return (self.rule.overview if self.rule.keeps_form else self.rule.native).blank
 
     def start(self, tile: Tile) -> State:
         shown = tile.values if tile.mask is None else select(tile.mask, tile.values, self.identity)
+        native = self.rule.native
+        if tile.valid is not None and (native.valid_range or native.unwritten):
+            # Few readers know these rules, so what only they leave out becomes nodata.
+            declared = Tile(shown, native.finite_nodata, None).valid
+            kept = tile.valid if declared is None else tile.valid | ~declared
+            shown = select(kept, shown, self.identity)
         return shown, tile.flags()
+
+    def empty(self, like: State, shape: tuple[int, int], zeros: Areas | None) -> State:
+        return super().empty(like, shape, None if zeros is None else 1)
 
     def reduce(self, state: State, level: int) -> State:
         return tuple(part[::2, ::2] for part in state)
 
     def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
-        if self.rule.overview == self.rule.native:
+        if self.rule.keeps_form:
             return state[0].astype(self.stored, copy=False)
         values = state[0] if keep is None else select(keep, state[0], 0)
         return super().pixels((values, state[1]), level, keep)
@@ -260,5 +224,5 @@ class Nearest(Decimate):
 
 METHODS: dict[str, type[Method]] = {
     method.__name__.lower(): method
-    for method in (Mean, Min, Max, Sum, Median, Mode, Decimate, Nearest, First)
+    for method in (Mean, Min, Max, Sum, Median, Mode, Majority, Decimate, Nearest, First)
 }

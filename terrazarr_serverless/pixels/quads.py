@@ -45,9 +45,19 @@ def _add_bytes(array: np.ndarray) -> np.ndarray:
     return pairs[0::2] + pairs[1::2]
 
 
+def _add_small(array: np.ndarray) -> np.ndarray:
+    """For sums that fit a byte. A product with 0x0101 has the sum of a word's halves on top."""
+    words = (array[0::2] + array[1::2]).view(np.uint16)
+    words *= 0x0101
+    words >>= 8
+    return words.astype(np.uint8)
+
+
 def add_counts(counts: np.ndarray, level: int) -> np.ndarray:
     """Counts of native pixels at `level`, from those below, in the narrowest type."""
     height, width = counts.shape
     if is_uniform(counts) and not (height | width) & 1:
         return uniform(4**level, (height // 2, width // 2))
+    if level <= 3 and counts.dtype == np.uint8:
+        return _add_small(np.ascontiguousarray(even(counts, 0)))
     return combine(np.add, counts, 0, np.min_scalar_type(4**level))

@@ -9,20 +9,36 @@ from typing import Any
 
 import numpy as np
 
+_STRIDE = 127
+_FEW_CLASSES = 24
+
 
 class Tile:
-    """`values` must be contiguous. `valid` is None when every pixel is."""
+    """`values` must be contiguous. `valid` is None when every pixel is.
 
-    __slots__ = ("bounds", "count", "mask", "valid", "values")
+    `alpha` is given for a colour that some pixel shows only in part.
+    """
 
-    def __init__(self, values: np.ndarray, nodata: Sequence[Any], mask: np.ndarray | None) -> None:
+    def __init__(
+        self,
+        values: np.ndarray,
+        nodata: Sequence[Any],
+        mask: np.ndarray | None,
+        valid_range: tuple[Any, Any] | None = None,
+        alpha: np.ndarray | None = None,
+    ) -> None:
         self.values = values.view(np.uint8) if values.dtype == bool else values
-        self.mask = mask
-        self.bounds = _clean_bounds(self.values, nodata)
+        self.mask, self.alpha = mask, alpha
+        low = None if values.dtype.kind == "c" else self.values.min().item()
+        self.has_nan = low != low
+        self.bounds = _clean_bounds(self.values, low, nodata, valid_range)
         """The least and greatest value, if they show that only the mask can hide a pixel."""
         tests = [] if self.bounds else [values != value for value in nodata]
         if values.dtype.kind in "fc" and not self.bounds:
             tests.append(np.isfinite(values))
+        if valid_range and not self.bounds:
+            ends = zip((np.greater_equal, np.less_equal), valid_range, strict=True)
+            tests += [within(values, end) for within, end in ends if math.isfinite(end)]
         if mask is not None:
             tests.append(mask)
         valid = tests[0] if tests else None
@@ -41,11 +57,47 @@ class Tile:
             return uniform(1, self.values.shape)
         return self.valid.view(np.uint8)
 
+    @functools.cached_property
+    def classes(self) -> dict[Any, int]:
+        """How many valid pixels hold each value."""
+        if self.bounds and self.bounds[0] == self.bounds[1]:
+            return {self.bounds[0] + 0: self.count} if self.count else {}
+        valid = None if self.valid is None else self.valid.reshape(-1)
+        return _count_classes(self.values.reshape(-1), valid)
 
-def _clean_bounds(values: np.ndarray, nodata: Sequence[Any]) -> tuple[Any, Any] | None:
-    if values.dtype.kind == "c" or not math.isfinite(low := values.min().item()) or low in nodata:
+
+def _count_classes(values: np.ndarray, valid: np.ndarray | None) -> dict[Any, int]:
+    """A comparison is many times quicker than a sort, so a sample's classes are counted by one."""
+    found: dict[Any, int] = {}
+    sample = values[::_STRIDE] if valid is None else values[::_STRIDE][valid[::_STRIDE]]
+    if len(common := _histogram(sample)) <= _FEW_CLASSES:
+        valid = np.ones(values.shape, bool) if valid is None else valid.copy()
+        for value in common:
+            hits = values == value
+            hits &= valid
+            valid ^= hits
+            found[value] = int(np.count_nonzero(hits))
+    return found | _histogram(values if valid is None else values[valid])
+
+
+def _histogram(values: np.ndarray) -> dict[Any, int]:
+    if values.dtype == np.uint8:
+        counts = np.bincount(values)
+        classes, counts = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        classes, counts = np.unique(values, return_counts=True)
+    # Adding zero makes one class of the two zeros of floats.
+    return dict(zip((classes + 0).tolist(), counts.tolist(), strict=True))
+
+
+def _clean_bounds(
+    values: np.ndarray, low: Any, nodata: Sequence[Any], valid_range: tuple[Any, Any] | None
+) -> tuple[Any, Any] | None:
+    if low is None or not math.isfinite(low) or low in nodata:
         return None
     high = values.max().item()
+    if valid_range and (low < valid_range[0] or high > valid_range[1]):
+        return None
     is_clean = math.isfinite(high) and not any(low <= value <= high for value in nodata)
     return (low, high) if is_clean else None
 

@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from ..errors import Refused
-from ..model.rule import Encoding, Rule, in_dtype, nodata_in, spell
-from ..model.source import Variable
+from ..model.rule import Encoding, Rule, is_descending, spell
+from ..model.source import Raster, Variable
 from ..options import DEFAULT_MIN_VALID, Options
 from ..pixels.methods import METHODS, Sum
 
 
-def make_rule(variable: Variable, dtype: np.dtype, group: str, options: Options) -> Rule:
+def make_rule(
+    variable: Variable,
+    dtype: np.dtype,
+    group: str,
+    options: Options,
+    raster: Raster | None = None,
+    notices: list[str] | None = None,
+) -> Rule:
+    notices = [] if notices is None else notices
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise Refused(
             f"{variable.name} has dtype {dtype}, which zarr v3 rasters cannot have: convert it, "
             "or leave it out with --variables."
         )
-    method = _method(variable, dtype, group, options)
-    native = _native(variable, dtype, options)
+    method = _method(variable, dtype, group, options, notices)
+    native = Encoding.of(variable, dtype, options.nodata, options.fill_value, notices)
     min_valid = DEFAULT_MIN_VALID if options.min_valid is None else options.min_valid
-    return Rule(method, min_valid, native, _overview(native, method, options))
+    overview = _overview(native, method, options, bool(raster and raster.layout.masked))
+    descending = METHODS[method].ranks and is_descending(variable.attrs)
+    rule = Rule(method, min_valid, native, overview, descending)
+    if raster is None or raster.layout.alpha is None:
+        return rule
+    return _with_alpha(rule, any(each.kind == "mask" for each in raster.variables))
 
 
 def mask_rule(data: Rule) -> Rule:
@@ -37,10 +51,22 @@ def method_keys(group: str, name: str) -> tuple[str, ...]:
     return f"/{group}/{name}", f"{group}/{name}", name
 
 
-def _method(variable: Variable, dtype: np.dtype, group: str, options: Options) -> str:
+def _method(
+    variable: Variable, dtype: np.dtype, group: str, options: Options, notices: list[str]
+) -> str:
     default = "mode" if variable.kind == "classes" or dtype.kind == "b" else "mean"
     chosen = [options.method.get(key) for key in (*method_keys(group, variable.name), "")]
     method = next(filter(None, chosen), "decimate" if dtype.kind == "c" else default)
+    if method == "mode" and not any(chosen):
+        notices.append(
+            f"{variable.name} holds classes, so its overviews use mode, which looks only at the "
+            "level below. --method majority gives the commonest class of the native pixels."
+        )
+    if method not in METHODS:
+        raise Refused(
+            f"--method {method} counts points, and {variable.name} is a raster: use one of "
+            f"{', '.join(METHODS)}, or count its classes with --class-fractions."
+        )
     if dtype.kind == "c" and METHODS[method].needs_order:
         usable = ", ".join(name for name, kind in METHODS.items() if not kind.needs_order)
         raise Refused(
@@ -54,21 +80,29 @@ def _method(variable: Variable, dtype: np.dtype, group: str, options: Options) -
     return method
 
 
-def _native(variable: Variable, dtype: np.dtype, options: Options) -> Encoding:
-    if nodata := nodata_in(dtype, variable.name, variable.nodata, options.nodata):
-        return Encoding(dtype.name, nodata[0], nodata)
-    if dtype.kind in "fc":
-        return _own_nodata(dtype)
-    what = f"fill value of {variable.name}"
-    fill = in_dtype(options.fill_value or 0, dtype, what, "give another --fill-value")
-    return Encoding(dtype.name, fill, ())
-
-
-def _overview(native: Encoding, method: str, options: Options) -> Encoding:
+def _overview(native: Encoding, method: str, options: Options, is_masked: bool) -> Encoding:
     dtype = np.dtype(native.dtype)
     if options.overview_dtype or (dtype.kind == "b" and method == "mean"):
         return _own_nodata(np.dtype("complex64" if dtype.kind == "c" else "float32"))
-    return _own_nodata(Sum.dtype_for(dtype)) if method == "sum" else native
+    if method == "sum":
+        return _own_nodata(Sum.dtype_for(dtype))
+    if native.nodata or is_masked or not native.is_valid(native.fill) or dtype.kind == "b":
+        return native
+    # The fill is data, so where nothing is valid stands a value that is not.
+    ends = (native.unwritten, spell(np.iinfo(dtype).max), spell(np.iinfo(dtype).min))
+    invalid = [text for text in ends if text and not native.is_valid(text)]
+    return replace(native, nodata=tuple(invalid[:1]))
+
+
+def _with_alpha(rule: Rule, has_mask: bool) -> Rule:
+    """Makes colour and alpha agree, where treating each channel alone would not."""
+    if rule.native.dtype in ("uint8", "uint16") and rule.method == "mean":
+        rule = replace(rule, weighs_colour=True)
+    # The least alpha is clear unless all of the footprint shows.
+    blanks = METHODS[rule.method].blanks and rule.method != "min" and rule.min_valid > 0
+    # A nodata value is blanked in alpha as it is in the colours.
+    has_nodata = bool(rule.native.finite_nodata)
+    return replace(rule, clears_alpha=(blanks or has_mask) and not has_nodata)
 
 
 def _own_nodata(dtype: np.dtype) -> Encoding:

@@ -1,0 +1,117 @@
+"""Exact overviews of classes: the commonest in a footprint, and the share of each."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..errors import Fault
+from . import quads
+from .method import Areas, Method, State, Where
+from .tile import Tile, is_uniform
+
+MOST_CLASSES = 256
+
+
+def too_many_classes(name: str = "A variable") -> Fault:
+    return Fault(
+        f"{name} has more than {MOST_CLASSES} distinct values, the limit of --method majority and "
+        "of --class-fractions: start anew with --overwrite and --method mode, and no fractions."
+    )
+
+
+class Majority(Method):
+    """The state is the classes, the counts, and for each class its votes: its native pixels.
+
+    A state lists only the classes that it has met, so a tile costs what its own classes do.
+    """
+
+    needs_order = ranks = True
+
+    def start(self, tile: Tile) -> State:
+        """Level 0 has no votes yet, so that only one class's are held at that size."""
+        return self._listed(tile.classes), tile.flags(), tile.values
+
+    def _listed(self, classes: Collection[Any]) -> np.ndarray:
+        # Zeros that stood in for parts not yet placed may be no class at all.
+        if len(classes) > MOST_CLASSES + 1:
+            raise too_many_classes()
+        return np.array(sorted(classes, reverse=self.rule.descending), self.native)
+
+    def reduce(self, state: State, level: int) -> State:
+        classes, counts, *votes = state
+        if level == 1:
+            valid = None if is_uniform(counts) else counts.view(bool)
+            below = (hits(votes[0], value, valid) for value in classes)
+        else:
+            below = (each for each in votes)
+        added = (quads.add_counts(each, level) for each in below)
+        return classes, quads.add_counts(counts, level), *added
+
+    def empty(self, like: State, shape: tuple[int, int], zeros: Areas | None) -> State:
+        counts = np.full(shape, 0 if zeros is None else zeros, like[1].dtype)
+        if zeros is None:
+            return self._listed([]), counts
+        return self._listed([0]), counts, counts.copy()
+
+    def place(self, whole: State, where: Where, part: State) -> State:
+        votes, given = (dict(zip(s[0].tolist(), s[2:], strict=True)) for s in (whole, part))
+        classes, counts = self._listed(votes.keys() | given.keys()), whole[1]
+        counts[where] = part[1]
+        if 0 in votes:
+            votes[0][where] = 0
+        for value, own in given.items():
+            if value not in votes:
+                votes[value] = np.zeros_like(counts)
+            votes[value][where] = own
+        return classes, counts, *(votes[value] for value in classes.tolist())
+
+    def state_bytes(self, level: int) -> int:
+        classes = 2 if self.rule.native.dtype == "bool" else MOST_CLASSES + 1
+        return (1 + classes) * np.min_scalar_type(4**level).itemsize
+
+    def exact(self, state: State, level: int) -> np.ndarray:
+        """The winner's place is the greatest at which the most votes so far have risen."""
+        classes, counts, *votes = state
+        if len(votes) < 2:
+            return np.full(counts.shape, classes[0] if votes else 0, self.native)
+        most, winner = votes[0].copy(), np.zeros(counts.shape, np.min_scalar_type(len(votes) - 1))
+        for place, own in enumerate(votes[1:], 1):
+            np.maximum(winner, (own > most).view(np.uint8) * winner.dtype.type(place), out=winner)
+            np.maximum(most, own, out=most)
+        return classes.take(winner)
+
+
+class Share(Method):
+    """One class's share of each footprint. Its state is that class's votes alone."""
+
+    blanks = False
+
+    def of_class(self, tile: Tile, value: Any) -> State:
+        """The state of level 0."""
+        return (hits(tile.values, value, tile.valid),)
+
+    def reduce(self, state: State, level: int) -> State:
+        return (quads.add_counts(state[0], level),)
+
+    def settled(self, state: State, level: int) -> State:
+        return state
+
+    def counts(self, state: State) -> np.ndarray:
+        return state[0]
+
+    def state_bytes(self, level: int) -> int:
+        return np.min_scalar_type(4**level).itemsize
+
+    def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
+        return np.multiply(state[0], np.float32(0.25**level), dtype=np.float32)
+
+
+def hits(values: np.ndarray, value: Any, valid: np.ndarray | None) -> np.ndarray:
+    """1 where a valid pixel holds `value`, else 0."""
+    found = values == value
+    if valid is not None:
+        found &= valid
+    return found.view(np.uint8)
