@@ -45,6 +45,9 @@ def check(source: Source) -> None:
                     f"The pyramid would have two arrays called {name!r}: rename the variable, or "
                     "leave it out with --variables."
                 )
+        for raster in group.rasters:
+            for variable in raster.variables:
+                _check_room_for_suffix(variable.name)
         if any({"x", "y"} & set(raster.channel_dims) for raster in group.rasters):
             raise Refused(
                 f"{source.name} has a dimension x or y that is not spatial: rename it, or check "
@@ -62,6 +65,15 @@ def _figures(source: Source) -> set[str]:
         for variable in raster.variables
         for kind in kinds
     }
+
+
+def _check_room_for_suffix(name: str) -> None:
+    room = _LONGEST - max(len(f"_{kind}") for kind in Table((), 1).by_channel())
+    if len(name.encode()) > room:
+        raise Refused(
+            f"The variable name {name[:40]!r}… takes {len(name.encode())} bytes, and the folders "
+            f"of its statistics leave it {room}: rename it, or leave it out with --variables."
+        )
 
 
 def _arrays(group: Group) -> list[str]:

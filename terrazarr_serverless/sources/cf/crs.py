@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,6 +69,7 @@ def of_mapping(mapping: Array, x: Array | None, notices: list[str]) -> str | Non
     return _first(mapping.attrs, _LESSER_KEYS)
 
 
+@functools.lru_cache(maxsize=64)
 def _parsed(crs: str) -> Any:
     """None for text that is no CRS, which the planner refuses."""
     import pyproj
@@ -85,6 +87,10 @@ def same(one: str, other: str) -> bool:
 
 def is_projected(crs: str) -> bool:
     return getattr(_parsed(crs), "is_projected", False)
+
+
+def is_geographic(crs: str) -> bool:
+    return getattr(_parsed(crs), "is_geographic", False)
 
 
 def _first(attrs: Attrs, keys: Iterable[str]) -> str | None:

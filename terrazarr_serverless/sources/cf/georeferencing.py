@@ -64,13 +64,20 @@ class Georeferencing:
         """Along y and along x, in the unit of the CRS."""
         mapping = next(filter(None, self.mappings.values()), None)
         factors = {c: crs.unit_factor(c, found, mapping) for c in self.coordinates if c}
-        lines = {c: transform.line_of(c, factor, self.visible) for c, factor in factors.items()}
+
+        def line_of(coordinate: Array, factor: float) -> transform.Line:
+            role = "y" if coordinate is self.coordinates[0] else "x"
+            angular = crs.says_degrees(coordinate, role) or (found and crs.is_geographic(found))
+            degrees = role if angular else None
+            return transform.line_of(coordinate, factor, self.visible, self.notices, degrees)
+
+        lines = {c: line_of(c, factor) for c, factor in factors.items()}
         if any(factors[c] != 1 and crs.is_off_the_map(line.reach) for c, line in lines.items()):
             self.notices.append(
                 "The coordinates are too great for the units that they state, so they are taken "
                 "to be in those of the CRS."
             )
-            lines = {c: transform.line_of(c, 1.0, self.visible) for c in factors}
+            lines = {c: line_of(c, 1.0) for c in factors}
         return [lines[c] if c else None for c in self.coordinates]
 
     def _stated_crs(self) -> str | None:

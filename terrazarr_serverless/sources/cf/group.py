@@ -80,6 +80,8 @@ class Scope:
         shared({array: self._axes.of(array) for array in self.rasters}, "spatial dimensions")
         self._check_sizes()
         rasters = tuple(values.raster(array, self.pair, self._options) for array in self.rasters)
+        if self._options.nodata is None:
+            self._notices += values.doubts_of_zero(self.rasters)
         height, width = rasters[0].layout.shape[-2:]
         default = crs.default_mapping(self._visible)
         mappings = {

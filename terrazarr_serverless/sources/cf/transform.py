@@ -53,7 +53,14 @@ class Line:
         return next((way for way in ways if self.fits(*way)), None)
 
 
-def line_of(coordinate: Array, factor: float, visible: Mapping[str, Array]) -> Line:
+def line_of(
+    coordinate: Array,
+    factor: float,
+    visible: Mapping[str, Array],
+    notices: list[str],
+    degrees: str | None = None,
+) -> Line:
+    """`degrees` is "y" for latitudes and "x" for longitudes."""
     values = coordinate.values()
     scale, offset = (
         value if isinstance(value := coordinate.attrs.get(key), int | float) else default
@@ -67,16 +74,27 @@ def line_of(coordinate: Array, factor: float, visible: Mapping[str, Array]) -> L
         noise = _ULP_TOLERANCE * float(np.spacing(max(abs(values[0]), abs(values[-1]))))
     elif scale != 1:
         noise = 1.0
+    turn = _turn(values) if degrees == "x" and scale == 1 else 0
+    last += turn
     if len(values) > 1:
         step = (last - first) / (len(values) - 1)
         if step == 0:
             raise _irregular(coordinate, "ends where it starts")
-        error = _deviation(values, first, step)
+        error = _deviation(values, first, step, bool(turn))
         if error > max(_PIXEL_TOLERANCE * abs(step), noise):
-            raise _irregular(coordinate, f"is uneven by {error / abs(step):.3g} pixels")
+            if not (degrees == "y" and _is_gaussian(values * scale + offset)):
+                raise _irregular(coordinate, f"is uneven by {error / abs(step):.3g} pixels")
+            notices.append(
+                f"{coordinate.name!r} holds Gaussian latitudes, which are taken as evenly spaced: "
+                f"a row is misplaced by at most {100 * error / abs(step):.2g} % of a pixel "
+                f"({error * abs(scale):.2g}°)."
+            )
         if error and values.dtype.itemsize < 8:
             # The shortest decimals are what the writer meant: 359.95, not 359.9500122.
-            first, last = float(str(values[0])), float(str(values[-1]))
+            first, last = float(str(values[0])), float(str(values[-1])) + turn
+    if turn and max(first, last) > 360:
+        # 350…359, 0…10 lies at -10…10.
+        first, last = first - 360, last - 360
     width = None
     cell = visible.get(coordinate.text("bounds"))
     if cell and cell.shape == (1, 2) and cell.dtype.kind in "iuf":
@@ -85,12 +103,38 @@ def line_of(coordinate: Array, factor: float, visible: Mapping[str, Array]) -> L
     return Line(first, last, len(values), abs(noise * scale * factor), width or None)
 
 
-def _deviation(values: np.ndarray, first: float, step: float) -> float:
+def _turn(longitudes: np.ndarray) -> int:
+    """What continues longitudes that jump at their seam, as 179, -180 and 359, 0 do."""
+    ends = longitudes[[0, 1, -2, -1]].astype(float) if len(longitudes) > 2 else np.zeros(4)
+    step = min(ends[1] - ends[0], ends[3] - ends[2], key=abs)
+    shortfall = step * (len(longitudes) - 1) - (ends[3] - ends[0])
+    return int(math.copysign(360, step)) if 180 < shortfall * np.sign(step) < 540 else 0
+
+
+def _is_gaussian(latitudes: np.ndarray) -> bool:
+    """Whether they are successive roots of a Legendre polynomial, as in spectral models."""
+    rising = np.sort(latitudes.astype(float))
+    step = (rising[-1] - rising[0]) / (len(rising) - 1)
+    if len({*np.sign(np.diff(latitudes)).tolist()}) > 1:
+        return False
+    guess = round(180 / step - 0.5)
+    for rows in range(max(guess - 1, len(rising)), min(guess + 2, limits.SIDE)):
+        # Tricomi's approximation, which is good to a thousandth of a row.
+        start = round((rising[0] + 90) * (rows + 0.5) / 180 + 0.25)
+        angles = np.pi * (np.arange(start, start + len(rising)) - 0.25) / (rows + 0.5)
+        roots = np.degrees(-np.arcsin((1 - (rows - 1) / (8 * rows**3)) * np.cos(angles)))
+        if np.abs(roots - rising).max() <= _PIXEL_TOLERANCE * step:
+            return True
+    return False
+
+
+def _deviation(values: np.ndarray, first: float, step: float, turns: bool) -> float:
     worst = 0.0
     for start in range(0, len(values), _PIECE):
         piece = values[start : start + _PIECE]
         even = first + step * np.arange(start, start + len(piece))
-        worst = max(worst, float(np.abs(piece - even).max()))
+        errors = (piece - even + 180) % 360 - 180 if turns else piece - even
+        worst = max(worst, float(np.abs(errors).max()))
     return worst
 
 

@@ -16,6 +16,7 @@ from ...model.source import Attrs, Carried, Raster, Scalar, Variable
 from ...options import Options
 from .axes import ROW, Order, native, ours
 from .model import Array
+from .tree import listed
 
 _STALE_PREFIXES = ("spatial:", "proj:", "terrazarr:")
 _STALE = {
@@ -158,6 +159,20 @@ def _nodata(array: Array, dtype: np.dtype) -> tuple[Scalar, ...]:
     # NaN is invalid anyway, and a number beside it must be the store's nodata to be masked.
     numbers = [value for value in values if value == value]
     return tuple(dict.fromkeys(numbers or values[:1]))
+
+
+def doubts_of_zero(arrays: list[Array]) -> list[str]:
+    """zarr-python gives a v2 array the fill value 0 unless it is told otherwise."""
+    names = [
+        array.name
+        for array in arrays
+        if array.fill == 0 and all(array.attrs.get(key) is None for key in ("_FillValue", "nodata"))
+    ]
+    notice = (
+        f"Zeros in {listed(names)} are nodata, as the zarr v2 fill_value is 0. That is also "
+        "zarr's default: if zeros are values, give --nodata none."
+    )
+    return [notice] if names else []
 
 
 def _numbers(array: Array, key: str) -> list[Any]:
