@@ -127,7 +127,7 @@ def test_groups_enums_and_a_variable_shorter_than_its_dimension(tmp_path):
     source = describe(tmp_path / "a.nc", groups="land")
     raster = only_raster(source)
     assert read_all(raster)[:, 0, 0].tolist() == [1, 9, 9]
-    assert (raster.variables[0].kind, source.needs) == ("classes", ("h5py",))
+    assert (raster.variables[0].kind, source.needs) == ("classes", ())
     assert source.groups[1].grid.crs == "EPSG:4326"
 
 

@@ -66,10 +66,15 @@ class Georeferencing:
         factors = {c: crs.unit_factor(c, found, mapping) for c in self.coordinates if c}
 
         def line_of(coordinate: Array, factor: float) -> transform.Line:
+            line = functools.partial(transform.line_of, coordinate, factor, self.visible)
             role = "y" if coordinate is self.coordinates[0] else "x"
-            angular = crs.says_degrees(coordinate, role) or (found and crs.is_geographic(found))
-            degrees = role if angular else None
-            return transform.line_of(coordinate, factor, self.visible, self.notices, degrees)
+            try:
+                return line(self.notices)
+            except Refused:
+                # Asked only now, since parsing a CRS imports pyproj.
+                if crs.says_degrees(coordinate, role) or (found and crs.is_geographic(found)):
+                    return line(self.notices, role)
+                raise
 
         lines = {c: line_of(c, factor) for c, factor in factors.items()}
         if any(factors[c] != 1 and crs.is_off_the_map(line.reach) for c, line in lines.items()):

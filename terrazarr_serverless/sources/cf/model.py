@@ -43,6 +43,8 @@ class Array:
     """Set where the format says so other than by name or by a `coordinates` attribute."""
     part: Callable[[tuple[range, ...]], np.ndarray] | None = None
     """Reads a region of a large array in the driver, where the format can."""
+    is_netcdf: bool = False
+    """Whether NetCDF's default fill value marks what was never written."""
 
     @property
     def axes(self) -> tuple[str, ...]:

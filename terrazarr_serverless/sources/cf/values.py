@@ -12,7 +12,8 @@ import numpy as np
 from ... import parsing
 from ...errors import Refused
 from ...model import jsonio, limits
-from ...model.source import Attrs, Carried, Raster, Scalar, Variable
+from ...model.grid import ceil_div
+from ...model.source import Attrs, Carried, Layout, Raster, Scalar, Variable
 from ...options import Options
 from .axes import ROW, Order, native, ours
 from .model import Array
@@ -36,6 +37,7 @@ _STALE = {
     "spatial_ref",
     "__xarray_dataarray_name__",
 }
+_TINY_CHUNK_PIXELS, _MOST_TINY_CHUNKS = 2**6, 2**20
 _IN_STORED_UNITS = ("missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 
 
@@ -65,7 +67,9 @@ def raster(array: Array, pair: tuple[str, str], options: Options) -> Raster:
     channel_dims = tuple(dim for dim in array.axes if dim not in pair)
     order = tuple(array.axes.index(dim) for dim in (*channel_dims, *pair))
     _check_raster(array, channel_dims, ours(array.shape, order))
-    return _backed(array, channel_dims, order, options)
+    result = _backed(array, channel_dims, order, options)
+    _check_chunks(array.name, result.layout)
+    return result
 
 
 def column(array: Array, points: str, options: Options) -> Raster:
@@ -118,6 +122,18 @@ def _check_raster(array: Array, channel_dims: tuple[str, ...], shape: tuple[int,
         raise Refused(
             f"{array.name!r} has the shape {array.shape}, over the limit of {limits.SIDE:,} pixels "
             f"a side or {limits.CHANNELS:,} channels: convert a part of it at a time."
+        )
+
+
+def _check_chunks(name: str, layout: Layout) -> None:
+    """A task keeps track of each chunk under its window, so memory would follow their number."""
+    (height, width), (rows, columns) = layout.shape[-2:], layout.block[-2:]
+    chunks = ceil_div(height, rows) * ceil_div(width, columns)
+    is_strip = rows >= height or columns >= width
+    if rows * columns < _TINY_CHUNK_PIXELS and chunks > _MOST_TINY_CHUNKS and not is_strip:
+        raise Refused(
+            f"{name!r} is cut into {chunks:,} chunks of {rows} by {columns} pixels, and may have "
+            f"{_MOST_TINY_CHUNKS:,} that are so small: rechunk it, to 256 by 256 for example."
         )
 
 

@@ -6,7 +6,6 @@ SciPy's parser reads every variable's data unless it can map a local file, and l
 from __future__ import annotations
 
 import functools
-import io
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +16,6 @@ import numpy as np
 from ...errors import Corrupt, Refused
 from ...model import limits
 from ...model.source import Attrs
-from ...storage.file import RangeFile
 from ..cf import axes
 from ..cf.model import Array, Node, check_count
 from .plain import Plain, truncated
@@ -41,7 +39,7 @@ class _Variable(NamedTuple):
 class _Header:
     def __init__(self, file: NetcdfFile) -> None:
         self._file, self._used = file, 0
-        self._stream = io.BufferedReader(RangeFile(file.storage, "", file.entry.size), 2**14)
+        self._stream = file.stream(2**14)
         version = self._take(4)[3]
         self._count_bytes, self._offset_bytes = 8 if version == 5 else 4, 4 if version == 1 else 8
         records = self._count()
@@ -121,9 +119,13 @@ def nodes(file: NetcdfFile) -> list[Node]:
     for name, dims, attrs, plain in _with_records(header, file.entry.size):
         if plain.end > file.entry.size:
             raise truncated(file.storage)
-        load = functools.partial(plain.read, file.storage, axes.whole(plain.shape))
+        load = functools.partial(
+            plain.read, file.storage, file.entry.stamp, axes.whole(plain.shape)
+        )
         back = functools.partial(file.plain_backing, plain)
-        array = Array(name, dims, plain.shape, np.dtype(plain.dtype), attrs, load, back)
+        array = Array(
+            name, dims, plain.shape, np.dtype(plain.dtype), attrs, load, back, is_netcdf=True
+        )
         arrays[name] = with_strings(array)
     return [Node("", header.attrs, arrays)]
 

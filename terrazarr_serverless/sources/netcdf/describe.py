@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-import io
 from dataclasses import replace
 
 from ...errors import Missing, Refused
 from ...model.source import Source
 from ...options import Options
 from ...storage import Location, Meter
-from ...storage.file import RangeFile
 from ..cf import describe as cf
 from ..cf.model import Interpreter
 from . import classic
@@ -29,7 +27,7 @@ def describe(
     else:
         source = _describe_hdf5(file, options, interpret)
     details = [raster.layout.detail for group in source.groups for raster in group.rasters]
-    needs = () if all("plain" in detail for detail in details) else ("h5py",)
+    needs = () if all(detail.keys() & {"plain", "encoding"} for detail in details) else ("h5py",)
     return replace(source, locations=(location,), needs=needs)
 
 
@@ -42,6 +40,5 @@ def _describe_hdf5(file: NetcdfFile, options: Options, interpret: Interpreter) -
         )
     from . import hdf5
 
-    stream = io.BufferedReader(RangeFile(file.storage, "", file.entry.size), 2**13)
-    with hdf5.faults(url), hdf5.open_file(stream) as root:
+    with hdf5.faults(url), hdf5.open_file(file.stream(2**13)) as root:
         return interpret(url, hdf5.nodes(file, root), options)

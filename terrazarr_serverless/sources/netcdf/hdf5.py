@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
-import math
 from collections.abc import Iterator
 
 import h5py
@@ -14,9 +12,8 @@ import numpy as np
 from ...errors import Corrupt, Refused, TerrazarrError, one_line
 from ...model import limits
 from ...model.source import Attrs
-from ..cf import axes
-from ..cf.model import OPAQUE, Array, Backing, Node, check_count, check_depth, join
-from .plain import Plain
+from ..cf.model import OPAQUE, Array, Node, check_count, check_depth, join
+from .hdf5_variable import StoredVariable
 from .variable import NetcdfFile, attribute, with_strings
 
 _INTERNAL = {
@@ -49,16 +46,6 @@ def faults(url: str) -> Iterator[None]:
 def open_file(stream: io.IOBase) -> h5py.File:
     # Reads are cut at chunk borders, so a cache of chunks would only cost memory.
     return h5py.File(stream, "r", rdcc_nbytes=0)
-
-
-def read(dataset: h5py.Dataset, spans: tuple[range, ...]) -> np.ndarray:
-    """A variable may end before its unlimited dimension does, and then reads as its fill value."""
-    values = np.asarray(dataset[axes.slices(spans)])
-    missing = [(0, len(span) - n) for span, n in zip(spans, values.shape, strict=True)]
-    if not np.any(missing):
-        return values
-    fill = b"" if values.dtype.kind in "OS" else dataset.fillvalue
-    return np.pad(values, missing, constant_values=fill)
 
 
 def nodes(file: NetcdfFile, root: h5py.File) -> list[Node]:
@@ -162,43 +149,5 @@ def _array(
         attrs.setdefault("flag_values", list(classes.values()))
         attrs.setdefault("flag_meanings", " ".join(classes))
 
-    def load() -> np.ndarray:
-        _check_readable(name, dataset)
-        return read(dataset, axes.whole(shape))
-
-    back = functools.partial(_backing, file, name, path, dataset, shape)
-    return Array(name, dims, shape, dtype, attrs, load, back)
-
-
-def _check_readable(name: str, dataset: h5py.Dataset) -> None:
-    if dataset.is_virtual or dataset.external:
-        raise Refused(
-            f"The values of {name!r} lie in other files: copy them into one with nccopy or "
-            "h5repack, or leave it out with --variables."
-        )
-    properties = dataset.id.get_create_plist()
-    for code, _, _, label in map(properties.get_filter, range(properties.get_nfilters())):
-        if not h5py.h5z.filter_avail(code):
-            raise Refused(
-                f"{name!r} is compressed with filter {code} ({label.decode(errors='replace')}), "
-                "which h5py lacks here: set HDF5_PLUGIN_PATH, or recompress it with nccopy -d1."
-            )
-
-
-def _backing(
-    file: NetcdfFile,
-    name: str,
-    path: str,
-    dataset: h5py.Dataset,
-    shape: tuple[int, ...],
-    order: axes.Order,
-) -> Backing:
-    _check_readable(name, dataset)
-    dtype, offset = np.dtype(dataset.dtype.str), dataset.id.get_offset()
-    plain = Plain(offset or 0, shape, dtype.str)
-    if offset and dataset.id.get_type() == h5py.h5t.py_create(dtype):
-        return file.plain_backing(plain, order)
-    block = dataset.chunks or plain.block(min(order[-2:]))
-    # The true figure would take a walk through every chunk.
-    size = min(math.prod(shape) * dtype.itemsize, file.entry.size)
-    return file.backing(order, shape, dtype, block, size, path=path, size=file.entry.size)
+    stored = StoredVariable(file, name, path, dataset, shape)
+    return Array(name, dims, shape, dtype, attrs, stored.load, stored.back, is_netcdf=bool(dims))

@@ -39,7 +39,9 @@ class Plain:
     def block(self, row_axis: int) -> tuple[int, ...]:
         return (1,) * (row_axis + 1) + self.shape[row_axis + 1 :]
 
-    def read(self, storage: Storage, spans: tuple[range, ...], row_axis: int = 0) -> np.ndarray:
+    def read(
+        self, storage: Storage, stamp: str, spans: tuple[range, ...], row_axis: int = 0
+    ) -> np.ndarray:
         """One request for each index of the axes before `row_axis`; those after are read whole."""
         if not all(spans):
             return np.empty([len(span) for span in spans], self.dtype)
@@ -52,7 +54,7 @@ class Plain:
         def run(outer: tuple[int, ...]) -> np.ndarray:
             first = (*outer, *(span.start for span in runs))
             start = self.offset + sum(a * b for a, b in zip(first, self.strides, strict=True))
-            data = storage.read("", start, start + size)
+            data = storage.read("", start, start + size, stamp)
             if len(data) != size:
                 raise truncated(storage)
             return np.asarray(np.frombuffer(data, self.dtype).reshape(shape)[wanted], self.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...model import jsonio
-from ...model.grid import Box
+from ...model.grid import Box, Channels
 from ...model.source import Stored, Whole
 from ...storage import Entry, Location, Storage
+from ...storage.file import RangeFile
 from ..cf import axes
 from ..cf.model import Array, Backing
 from .plain import Plain
@@ -23,23 +25,27 @@ class NetcdfFile:
     storage: Storage
     entry: Entry
 
-    def backing(
-        self,
-        order: axes.Order,
-        shape: tuple[int, ...],
-        dtype: np.dtype,
-        block: tuple[int, ...],
-        stored_bytes: int,
-        **detail: Any,
-    ) -> Backing:
-        layout = axes.layout_of("netcdf", self.location, order, shape, dtype, block, **detail)
-        stored = Stored(Box(0, 0, *layout.shape[-2:]), None, self.entry.stamp, stored_bytes)
-        return Backing(layout, Whole(stored))
+    def stream(self, buffer_bytes: int) -> io.BufferedReader:
+        file = RangeFile(self.storage, "", self.entry.size, self.entry.stamp)
+        return io.BufferedReader(file, buffer_bytes)
+
+    def stored(self, shape: tuple[int, ...], dtype: np.dtype, order: axes.Order) -> Stored:
+        """All of a variable. Its true size would take a walk through every chunk."""
+        size = min(math.prod(shape) * dtype.itemsize, self.entry.size)
+        box = Box(0, 0, *axes.ours(shape, order)[-2:])
+        return Stored(box, None, self.entry.stamp, size, url=self.location.url)
 
     def plain_backing(self, plain: Plain, order: axes.Order) -> Backing:
         dtype, block = np.dtype(plain.dtype), plain.block(min(order[-2:]))
-        size = math.prod(plain.shape) * dtype.itemsize
-        return self.backing(order, plain.shape, dtype, block, size, plain=jsonio.strict(plain))
+        layout = axes.layout_of(
+            "netcdf", self.location, order, plain.shape, dtype, block, plain=jsonio.strict(plain)
+        )
+        return Backing(layout, WholeFile(self.stored(plain.shape, dtype, order)))
+
+
+class WholeFile(Whole):
+    def read_plan(self, channels: Channels, box: Box) -> Any:
+        return {"stamp": self.stored.stamp}
 
 
 def attribute(value: Any) -> Any:

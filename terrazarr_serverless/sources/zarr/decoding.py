@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import lzma
 import math
@@ -64,6 +65,8 @@ def _step(config: dict[str, Any], size: int | None) -> Callable[[Any], Any]:
         raise ValueError("the pickle codec would run code from the file")
     if config == {"id": "crc32c"}:
         return checked
+    if config["id"] == "hdf5-shuffle":
+        return functools.partial(_unshuffled, config["size"])
     codec = numcodecs.get_codec(config)
     if config["id"] != "blosc":
         return codec.decode
@@ -82,6 +85,14 @@ def _step(config: dict[str, Any], size: int | None) -> Callable[[Any], Any]:
         return codec.decode(data, None if size is None else np.empty(size, np.uint8))
 
     return unblosc
+
+
+def _unshuffled(size: int, data: Any) -> np.ndarray:
+    """HDF5 leaves in place the bytes after the last whole value, such as a checksum."""
+    data = np.frombuffer(data, "u1")
+    whole, result = len(data) - len(data) % size, data.copy()
+    numcodecs.Shuffle(size).decode(data[:whole], result[:whole])
+    return result
 
 
 def checked(data: Any) -> memoryview:

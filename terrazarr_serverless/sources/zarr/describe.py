@@ -14,10 +14,11 @@ from ...model import jsonio, limits
 from ...model.grid import Box
 from ...model.source import Source, Stored, Whole
 from ...options import Options
-from ...storage import Location, Meter
+from ...storage import Entry, Location, Meter, Storage
 from ..cf import axes
 from ..cf import describe as cf
 from ..cf.model import Array, Backing, Interpreter, Node
+from .archive import ROOTS, Archive, open_archive
 from .chunk_format import ChunkFormat
 from .decoding import decoder
 from .hierarchy import Hierarchy, Member, can_list
@@ -35,15 +36,23 @@ def describe(
     location: Location, options: Options, meter: Meter, interpret: Interpreter = cf.describe
 ) -> Source:
     nodes = {"": Node("")}
-    members = Hierarchy(location, meter).members()
+    store = location.open(meter)
+    if entry := _zip_file(store):
+        store = open_archive(store, entry)
+    if (options.update or options.base) and not can_list(store):
+        raise Refused(
+            f"{location.url} cannot be listed over HTTP, so an update cannot see which chunks "
+            "have changed: give an s3:// URL, or use --overwrite."
+        )
+    members = Hierarchy(store).members()
     for path, member in members.items():
-        place = location.child(path)
-        with _understood(place):
+        with _understood(store.url_of(path)):
             if member.array is None:
                 nodes[path] = Node(path, {**member.attrs})
                 continue
             parent, _, name = path.rpartition("/")
-            array = _StoredArray(place, member.array, meter).described(name or "data", member)
+            stored = _StoredArray(location, store, path, member.array)
+            array = stored.described(name or "data", member)
         nodes[parent].arrays[array.name] = array
     source = interpret(location.url, nodes.values(), options)
     grid = source.groups[0].grid
@@ -52,12 +61,20 @@ def describe(
             f"{location.url} is a bare array, with no coordinates for --crs to apply to: give the "
             "group that holds it, with --variables, or use --crs none for pixel space."
         )
-    notices = source.notices if can_list(location) else (*source.notices, _UNLISTED)
+    notices = source.notices if can_list(store) else (*source.notices, _UNLISTED)
     return replace(source, locations=(location,), notices=notices)
 
 
+def _zip_file(storage: Storage) -> Entry | None:
+    """A web server may answer for a folder too, with a page."""
+    entry = storage.probe(storage.stat, "")
+    if not (entry and entry.size) or any(storage.probe(storage.stat, key) for key in ROOTS):
+        return None
+    return entry
+
+
 @contextlib.contextmanager
-def _understood(location: Location) -> Iterator[None]:
+def _understood(url: str) -> Iterator[None]:
     try:
         yield
     except TerrazarrError:
@@ -65,7 +82,7 @@ def _understood(location: Location) -> Iterator[None]:
     except MALFORMED as error:
         why = f"it lacks {error}" if type(error) is KeyError else one_line(error)
         raise Refused(
-            f"The zarr metadata of {location.url} cannot be used ({why}): "
+            f"The zarr metadata of {url} cannot be used ({why}): "
             "rewrite it, or install the codec that it names."
         ) from error
 
@@ -73,8 +90,14 @@ def _understood(location: Location) -> Iterator[None]:
 class _StoredArray:
     """Codecs are looked at only when needed, so that --variables can leave out an odd array."""
 
-    def __init__(self, location: Location, document: Document, meter: Meter) -> None:
-        self._location, self._document, self._meter = location, document, meter
+    def __init__(self, root: Location, store: Storage, path: str, document: Document) -> None:
+        self._root, self._store, self._path, self._document = root, store, path, document
+        self._url = store.url_of(path)
+
+    def _open(self) -> Storage:
+        if isinstance(self._store, Archive):
+            return self._store.below(self._path)
+        return self._root.child(self._path).open(self._store.meter)
 
     def described(self, name: str, member: Member) -> Array:
         document, attrs = self._document, {**member.attrs}
@@ -91,7 +114,7 @@ class _StoredArray:
         )
 
     def _encoding(self) -> ChunkFormat:
-        with _understood(self._location):
+        with _understood(self._url):
             encoding = chunk_format_of(self._document)
             if encoding.index_bytes > limits.CARRIED_BYTES:
                 raise ValueError(f"a shard's index takes {encoding.index_bytes:,} bytes")
@@ -104,27 +127,29 @@ class _StoredArray:
         chunk_bytes = math.prod(encoding.chunk_shape) * np.dtype(encoding.dtype).itemsize
         if chunks > limits.TILES or chunk_bytes > limits.CARRIED_BYTES:
             raise Refused(
-                f"{self._location.url} is no raster and has {chunks:,} chunks of {chunk_bytes:,} "
+                f"{self._url} is no raster and has {chunks:,} chunks of {chunk_bytes:,} "
                 "bytes, which is over the limit: rechunk it, or leave it out with --variables."
             )
         return self._part(axes.whole(encoding.shape))
 
     def _part(self, spans: tuple[range, ...]) -> np.ndarray:
         encoding = self._encoding()
-        stored = Chunks(self._location.open(self._meter), encoding).read(spans)
+        stored = Chunks(self._open(), encoding).read(spans)
         if stored is None:
             return np.full(tuple(map(len, spans)), encoding.fill_value, encoding.dtype)
         return stored
 
     def _back(self, order: axes.Order) -> Backing:
         encoding = self._encoding()
-        layout, absent = layout_of(self._location, encoding, order), encoding.fill_value.item()
-        if can_list(self._location):
-            return Backing(
-                layout, Listing(self._location.open(self._meter), encoding, order), absent
-            )
+        storage, absent = self._open(), encoding.fill_value.item()
+        location = self._root.child(self._path)
+        if isinstance(storage, Archive):
+            layout = layout_of(self._root, encoding, order, folder=storage.folder)
+        else:
+            layout = layout_of(location, encoding, order)
+        if can_list(storage):
+            return Backing(layout, Listing(storage, encoding, order), absent)
         size = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
-        stamp = f"{self._location.url} {jsonio.fingerprint(self._document)}"
-        return Backing(
-            layout, Whole(Stored(Box(0, 0, *layout.shape[-2:]), None, stamp, size)), absent
-        )
+        stamp = f"{location.url} {jsonio.fingerprint(self._document)}"
+        stored = Stored(Box(0, 0, *layout.shape[-2:]), None, stamp, size, url=location.url)
+        return Backing(layout, Whole(stored), absent)

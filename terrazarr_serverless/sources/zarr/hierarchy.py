@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from ...errors import Refused, one_line
 from ...model import limits
-from ...storage import Location, Meter
+from ...storage import Storage
 from ..cf.model import check_count, check_depth, join
+from .archive import Archive
 from .metadata import Document
 
 
@@ -18,14 +19,13 @@ class Member(NamedTuple):
     """None for a group."""
 
 
-def can_list(location: Location) -> bool:
-    return location.scheme in ("file", "s3")
+def can_list(storage: Storage) -> bool:
+    return isinstance(storage, Archive) or not storage.url.startswith("http")
 
 
 class Hierarchy:
-    def __init__(self, location: Location, meter: Meter) -> None:
-        self._url, self._listable = location.url, can_list(location)
-        self._storage = location.open(meter)
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._url, self._listable = storage, storage.url, can_list(storage)
         self._sizes: list[int] = []
 
     def members(self) -> dict[str, Member]:
@@ -101,7 +101,7 @@ class Hierarchy:
             size = len(data or b"")
         else:
             # A plain web server answers no range request, and unsharded arrays need none.
-            entry = self._storage.stat(key)
+            entry = self._storage.probe(self._storage.stat, key)
             size = entry.size if entry else 0
             data = self._storage.read(key) if entry and size <= limits.METADATA_BYTES else None
         self._sizes += [size] if size > 4096 else []

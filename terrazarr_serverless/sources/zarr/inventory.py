@@ -12,6 +12,7 @@ from ...model.grid import Box, Channels
 from ...model.source import Stored
 from ...storage import Storage
 from ..cf.axes import Order, region
+from .archive import Archive
 from .chunk_format import ChunkFormat
 from .presence import Presence
 
@@ -42,14 +43,17 @@ class Listing:
             return None if at is None else (at[-1], (objects.ranges(at)[-1], range(1)))
 
         in_our_order = operator.itemgetter(*self._order)
+        is_zipped, url_of = isinstance(self._storage, Archive), self._storage.url_of
         for key, size, stamp in self._storage.scan("", self._splits()):
             head, separator, tail = key.rpartition(encoding.separator)
             if (outer := leading(head + separator)) and (inner := last(tail)):
-                self._presence.add(outer[0] + inner[0])
+                self._presence.add(outer[0] + inner[0], stamp)
                 spans = in_our_order(outer[1] + inner[1])
                 rows, columns = spans[-2:]
                 box = Box(rows.start, columns.start, rows.stop, columns.stop)
-                yield Stored(box, spans[:-2], f"{key} {stamp}", size)
+                # A member's place in its zip file has no bearing on its pixels.
+                version = stamp.partition("@")[0] if is_zipped else stamp
+                yield Stored(box, spans[:-2], f"{key} {version}", size, "", url_of(key))
 
     def _splits(self) -> list[str]:
         total = math.prod(self._objects.counts)
@@ -58,4 +62,7 @@ class Listing:
         return [self._encoding.key(position) for position in positions]
 
     def read_plan(self, channels: Channels, box: Box) -> Any:
-        return self._presence.read_plan(region(channels, box, self._order))
+        read_plan = self._presence.read_plan(region(channels, box, self._order))
+        if isinstance(self._storage, Archive):
+            read_plan["stamp"] = self._storage.stamp
+        return read_plan

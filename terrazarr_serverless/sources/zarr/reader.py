@@ -25,17 +25,28 @@ _INDEX_CACHE_BYTES = 16 * 2**20
 _INDEX_LOCKS = 64
 
 
-class _Piece(NamedTuple):
+class ChunkRange(NamedTuple):
     start: int
     stop: int | None
     chunk: Position
 
 
-class _Request(NamedTuple):
+class ChunkRun(NamedTuple):
     """Chunks that lie end to end in one object."""
 
     holder: Position
-    pieces: list[_Piece]
+    pieces: list[ChunkRange]
+
+
+def coalesced(holder: Position, pieces: list[ChunkRange]) -> list[ChunkRun]:
+    requests: list[ChunkRun] = []
+    for piece in sorted(pieces):
+        run = requests[-1].pieces if requests else []
+        if run and run[-1].stop == piece.start < run[0].start + _REQUEST_BYTES:
+            run.append(piece)
+        else:
+            requests.append(ChunkRun(holder, [piece]))
+    return requests
 
 
 class Chunks:
@@ -67,7 +78,7 @@ class Chunks:
         )
         absent = set(chunks)
 
-        def paste(request: _Request) -> None:
+        def paste(request: ChunkRun) -> None:
             for chunk, values in self._fetch(request):
                 source, target = self._overlap(chunk, spans)
                 result[target] = values[source]
@@ -93,10 +104,10 @@ class Chunks:
             target.append(slice(start - span.start, stop - span.start))
         return tuple(source), tuple(target)
 
-    def _requests(self, chunks: list[Position]) -> list[_Request]:
+    def _requests(self, chunks: list[Position]) -> list[ChunkRun]:
         if self._encoding.index is None:
             stored = (chunk for chunk in chunks if self._listed.exists(chunk) is not False)
-            return [_Request(chunk, [_Piece(0, None, chunk)]) for chunk in stored]
+            return [ChunkRun(chunk, [ChunkRange(0, None, chunk)]) for chunk in stored]
         shards: dict[Position, list[Position]] = {}
         for chunk in chunks:
             shard = tuple(at // n for at, n in zip(chunk, self._per_object, strict=True))
@@ -111,21 +122,14 @@ class Chunks:
 
     def _coalesced(
         self, shard: Position, chunks: list[Position], index: np.ndarray
-    ) -> list[_Request]:
+    ) -> list[ChunkRun]:
         pieces = []
         for chunk in chunks:
             inner = tuple(at % n for at, n in zip(chunk, self._per_object, strict=True))
             start, size = index[inner].tolist()
             if (start, size) != (_EMPTY, _EMPTY):
-                pieces.append(_Piece(start, start + size, chunk))
-        requests: list[_Request] = []
-        for piece in sorted(pieces):
-            run = requests[-1].pieces if requests else []
-            if run and run[-1].stop == piece.start < run[0].start + _REQUEST_BYTES:
-                run.append(piece)
-            else:
-                requests.append(_Request(shard, [piece]))
-        return requests
+                pieces.append(ChunkRange(start, start + size, chunk))
+        return coalesced(shard, pieces)
 
     def _index(self, shard: Position) -> np.ndarray | None:
         with self._locks[hash(shard) % _INDEX_LOCKS]:
@@ -146,16 +150,23 @@ class Chunks:
         return table.reshape(*self._per_object, 2)
 
     def _get(self, holder: Position, start: int, stop: int | None) -> bytes | None:
-        """An object that was listed must be there."""
+        """An object that was listed must be there, and as it was."""
         read = self._storage.read if self._listed.exists(holder) else self._storage.read_if_present
-        return read(self._encoding.key(holder), start, stop)
+        return read(self._encoding.key(holder), start, stop, self._listed.notes.get(holder))
 
-    def _fetch(self, request: _Request) -> Iterator[tuple[Position, np.ndarray]]:
+    def _range(self, holder: Position, start: int, stop: int) -> bytes:
+        key, stamp = self._encoding.key(holder), self._listed.notes.get(holder)
+        return self._storage.read(key, start, stop, stamp)
+
+    def _decoded(self, chunk: Position, data: Any) -> np.ndarray:
+        return self._decode(data)
+
+    def _fetch(self, request: ChunkRun) -> Iterator[tuple[Position, np.ndarray]]:
         start, stop = request.pieces[0].start, request.pieces[-1].stop
         if stop is None:
             data = self._get(request.holder, 0, None)
         else:
-            data = self._storage.read(self._encoding.key(request.holder), start, stop)
+            data = self._range(request.holder, start, stop)
         if data is None:
             return
         try:
@@ -163,7 +174,8 @@ class Chunks:
                 raise ValueError("a chunk in its index lies past its end")
             for piece in request.pieces:
                 end = None if piece.stop is None else piece.stop - start
-                yield piece.chunk, self._decode(memoryview(data)[piece.start - start : end])
+                part = memoryview(data)[piece.start - start : end]
+                yield piece.chunk, self._decoded(piece.chunk, part)
         except UNDECODABLE as error:
             raise self._corrupt(request.holder, error) from error
 
@@ -172,12 +184,9 @@ class Chunks:
         return Corrupt(f"{url} is truncated or damaged ({one_line(error)}): restore the object.")
 
 
-class ZarrReader:
-    def __init__(self, layout: Layout, read_plans: list[Any], meter: Meter) -> None:
-        assert layout.location is not None
-        self._layout = layout
-        encoding = jsonio.load(ChunkFormat, layout.detail["encoding"])
-        self._chunks = Chunks(layout.location.open(meter), encoding, read_plans)
+class ChunkReader:
+    def __init__(self, layout: Layout, chunks: Chunks) -> None:
+        self._layout, self._chunks = layout, chunks
 
     def read(self, channels: Channels, box: Box) -> Pixels | None:
         values = self._chunks.read(axes.region(channels, box, self._layout.detail["order"]))
@@ -187,11 +196,20 @@ class ZarrReader:
         """Nothing stays open between reads."""
 
 
-def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> ZarrReader:
-    return ZarrReader(layout, read_plans, meter)
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> ChunkReader:
+    assert layout.location is not None
+    storage = layout.location.open(meter)
+    if "folder" in layout.detail:
+        from .archive import Archive
+
+        storage = Archive(storage, read_plans[0]["stamp"], layout.detail["folder"])
+    encoding = jsonio.load(ChunkFormat, layout.detail["encoding"])
+    return ChunkReader(layout, Chunks(storage, encoding, read_plans))
 
 
-def layout_of(location: Location | None, encoding: ChunkFormat, order: axes.Order) -> Layout:
+def layout_of(
+    location: Location | None, encoding: ChunkFormat, order: axes.Order, **detail: Any
+) -> Layout:
     dtype, block = np.dtype(encoding.dtype), encoding.chunk_shape
-    detail = jsonio.strict(encoding)
-    return axes.layout_of("zarr", location, order, encoding.shape, dtype, block, encoding=detail)
+    detail["encoding"] = jsonio.strict(encoding)
+    return axes.layout_of("zarr", location, order, encoding.shape, dtype, block, **detail)
