@@ -104,7 +104,7 @@ class Storage(ABC):
         self.meter = meter
 
     def url_of(self, key: str) -> str:
-        return f"{self.url.rstrip('/')}/{key}" if key else self.url
+        return joined(self.url, key)
 
     @abstractmethod
     def read(
@@ -207,6 +207,12 @@ class Storage(ABC):
             return [request(item) for item in items]
         with ThreadPoolExecutor(min(REQUEST_THREADS, len(items))) as pool:
             return list(pool.map(request, items))
+
+
+def joined(url: str, key: str) -> str:
+    """The URL of `key` below `url`. The query of a web address stays at its end."""
+    folder, mark, query = url.partition("?") if url.startswith("http") else (url, "", "")
+    return f"{folder.rstrip('/')}/{key}{mark}{query}" if key else url
 
 
 def changed(url: str) -> Changed:

@@ -3,22 +3,48 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NoReturn
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from ..errors import Denied, Fault, Missing, Transient, one_line
-from .base import REQUEST_THREADS, Bytes, Entry, Meter, Storage, byte_range, changed, pauses
+from .base import REQUEST_THREADS, Bytes, Entry, Meter, R, Storage, byte_range, changed, pauses
 
-_RETRY = Retry(total=4, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504))
+_RETRY = Retry(
+    total=4, backoff_factor=0.2, status_forcelist=(429, 500, 502, 503, 504), allowed_methods=None
+)
 
 
 def _entry(key: str, headers: Mapping[str, str]) -> Entry:
     total = headers.get("Content-Range", headers.get("Content-Length", "")).rpartition("/")[2]
     size = int(total) if total.isdigit() else 0
     return Entry(key, size, headers.get("ETag") or f"{size}-{headers.get('Last-Modified')}")
+
+
+def _body(reply: requests.Response, most: int | None) -> bytes:
+    """A server that ignores a range sends the whole object, of which only the start is taken."""
+    if most is None or reply.status_code == 206:
+        return reply.content
+    data = bytearray()
+    for piece in reply.iter_content(2**16):
+        data += piece
+        if len(data) > most:
+            break
+    return bytes(data[:most])
+
+
+def _retried(request: Callable[[], R]) -> R:
+    """The adapter retries a request, but not a body that breaks off."""
+    for _ in pauses():
+        try:
+            return request()
+        except Transient as error:
+            if not isinstance(error.__cause__, requests.exceptions.ChunkedEncodingError):
+                raise
+            fault = error
+    raise fault
 
 
 class HttpStorage(Storage):
@@ -31,11 +57,18 @@ class HttpStorage(Storage):
             self._session.mount(scheme, adapter)
 
     @contextlib.contextmanager
-    def _get(self, key: str, span: str | None) -> Iterator[requests.Response]:
+    def _request(self, key: str, span: str | None, body: Any = None) -> Iterator[requests.Response]:
         url, headers = self.url_of(key), {"Range": span} if span else {}
         self.meter.add(gets=1)
         try:
-            with self._session.get(url, headers=headers, stream=True, timeout=(10, 60)) as reply:
+            with self._session.request(
+                "GET" if body is None else "POST",
+                url,
+                json=body,
+                headers=headers,
+                stream=True,
+                timeout=(10, 60),
+            ) as reply:
                 status = reply.status_code
                 if status in (404, 410):
                     raise Missing(f"{url} does not exist: check the URL.")
@@ -54,19 +87,11 @@ class HttpStorage(Storage):
     ) -> bytes:
         if stop is not None and stop <= start:
             return b""
-        for _ in pauses():
-            try:
-                return self._read(key, byte_range(start, stop), stamp)
-            except Transient as error:
-                # The adapter retries a request, but not a body that breaks off.
-                if not isinstance(error.__cause__, requests.exceptions.ChunkedEncodingError):
-                    raise
-                fault = error
-        raise fault
+        return _retried(lambda: self._read(key, start, stop, stamp))
 
-    def _read(self, key: str, span: str | None, stamp: str | None) -> bytes:
-        with self._get(key, span) as reply:
-            if span and reply.status_code == 200:
+    def _read(self, key: str, start: int, stop: int | None, stamp: str | None) -> bytes:
+        with self._request(key, byte_range(start, stop)) as reply:
+            if start and reply.status_code == 200:
                 raise Fault(
                     f"The server of {self.url_of(key)} does not answer range requests: "
                     "download the file, and convert the copy."
@@ -77,13 +102,27 @@ class HttpStorage(Storage):
                 found = self.stat(key) if is_past_end else _entry(key, reply.headers)
                 if found is None or found.stamp != stamp:
                     raise changed(self.url_of(key))
-            data = b"" if is_past_end else reply.content
+            data = b"" if is_past_end else _body(reply, stop)
         self.meter.add(bytes_read=len(data))
         return data
 
+    def fetch(self, key: str, most: int, body: Any = None) -> tuple[bytes, str]:
+        """Up to `most` bytes of a document or an API's answer, and its URL after any redirect.
+
+        With a `body`, which is sent as JSON, the request is a POST.
+        """
+
+        def ask() -> tuple[bytes, str]:
+            with self._request(key, None, body) as reply:
+                return _body(reply, most), reply.url
+
+        data, url = _retried(ask)
+        self.meter.add(bytes_read=len(data))
+        return data, url
+
     def stat(self, key: str) -> Entry | None:
         try:
-            with self._get(key, "bytes=0-0") as reply:
+            with self._request(key, "bytes=0-0") as reply:
                 return _entry(key, reply.headers)
         except Missing:
             return None

@@ -10,17 +10,19 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from ..errors import Refused
-from .base import Meter, Storage
+from .base import Meter, Storage, joined
+from .secrets import has_secret_url
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
-_ONE_SLASH = re.compile(r"(s3|https?):/(?!/)", re.IGNORECASE)
+_ONE_SLASH = re.compile(r"(s3|gs|az|https?):/(?!/)", re.IGNORECASE)
 _URL_SYNTAX = re.compile(r"[#?]|%(?=[0-9a-fA-F]{2})")
-_SECRET_QUERY = re.compile(r"(^|&)[^=&]*(sig|token|key|credential|secret)[^=&]*=", re.IGNORECASE)
+_BUCKETS = {"s3": "An S3", "gs": "A Google Cloud Storage", "az": "An Azure"}
+_KINDS = "a local path, or an s3://, gs://, az:// or https:// URL"
 
 
 @dataclass(frozen=True)
 class Location:
-    """An absolute local path, or an s3:// or http(s):// URL, with storage options but no keys."""
+    """An absolute local path or a URL, with storage options but no keys."""
 
     url: str
     options: dict[str, Any] = field(default_factory=dict)
@@ -29,9 +31,13 @@ class Location:
     def parse(
         cls, text: str | os.PathLike[str], options: Mapping[str, Any] | None = None
     ) -> Location:
-        url, options = os.fspath(text), dict(options or {})
-        if not url.strip():
-            raise Refused("A location is empty: give a local path or an s3:// URL.")
+        if not isinstance(text, str | os.PathLike):
+            raise Refused(
+                f"Workers cannot reach an object of type {type(text).__name__}: give {_KINDS}."
+            )
+        url, options = os.fsdecode(text), dict(options or {})
+        if not url.strip() or "\0" in url:
+            raise Refused(f"A location is empty, or holds a null byte: give {_KINDS}.")
         if slip := _ONE_SLASH.match(url):
             raise Refused(f"A URL lacks a slash: write {slip[1]}://…, as text and not as a Path.")
         if endpoint := options.get("endpoint_url"):
@@ -39,21 +45,29 @@ class Location:
         match = _SCHEME.match(url)
         scheme, rest = (match[1].lower(), url[match.end() :]) if match else ("", url)
         if scheme in ("", "file"):
-            return cls(os.path.abspath(os.path.expanduser(unquote(rest) if scheme else rest)))
+            path = unquote(rest) if scheme else rest
+            return cls(os.path.abspath(os.path.expanduser(path)))
+        _in_utf8(url)
         if scheme in ("http", "https"):
             _check_web_url(url)
-            return cls(f"{scheme}://{rest}".rstrip("/"))
-        if scheme != "s3":
-            raise Refused(f"{scheme}:// is not supported: give a local path, s3:// or https://.")
+            path, mark, query = rest.partition("?")
+            return cls(f"{scheme}://{path if mark else path.rstrip('/')}{mark}{query}")
+        if scheme not in _BUCKETS:
+            raise Refused(f"{scheme}:// is not supported: give {_KINDS}.")
         if not re.fullmatch(r"[\w.-]+", rest.partition("/")[0]):
             raise Refused(
-                "An S3 URL has no valid bucket name: give s3://BUCKET/PREFIX, with no keys in it."
+                f"{_BUCKETS[scheme]} URL has no valid bucket name: give {scheme}://BUCKET/PREFIX, "
+                "with no keys in it."
             )
-        return cls(f"s3://{rest.rstrip('/')}", options)
+        if scheme != "s3" and (options.get("acl") or options.get("requester_pays")):
+            raise Refused(
+                f"The storage options acl and requester_pays are not for {scheme}://: drop them."
+            )
+        return cls(f"{scheme}://{rest.rstrip('/')}", options)
 
     @property
     def scheme(self) -> str:
-        """One of "file", "s3", "http" and "https"."""
+        """One of "file", "s3", "gs", "az", "http" and "https"."""
         match = _SCHEME.match(self.url)
         return match[1] if match else "file"
 
@@ -61,7 +75,7 @@ class Location:
         if self.scheme in ("http", "https"):
             # These would name another object. The HTTP client escapes all else.
             key = _URL_SYNTAX.sub(lambda found: quote(found[0]), key)
-        return replace(self, url=f"{self.url.rstrip('/')}/{key}") if key else self
+        return replace(self, url=joined(self.url, key))
 
     def overlaps(self, other: Location) -> bool:
         """Whether one of the two is the other, or lies inside it."""
@@ -85,9 +99,27 @@ class Location:
             from .s3 import S3Storage
 
             return S3Storage(self.url, meter, self.options)
+        if self.scheme in _BUCKETS:
+            try:
+                from .cloud import CloudStorage
+            except ImportError:
+                raise Refused(
+                    f"{self.scheme}:// needs obstore: pip install 'terrazarr-serverless[cloud]'."
+                ) from None
+            return CloudStorage(self.url, meter, self.options)
         from .http import HttpStorage
 
         return HttpStorage(self.url, meter)
+
+
+def _in_utf8(url: str) -> str:
+    """Manifests, GDAL and object stores all spell names in UTF-8."""
+    try:
+        url.encode()
+    except UnicodeEncodeError:
+        shown = url.encode(errors="backslashreplace").decode().replace("\\udc", "\\x")
+        raise Refused(f"The name {shown} is not UTF-8: rename it, or link to it.") from None
+    return url
 
 
 def _check_web_url(url: str) -> None:
@@ -97,7 +129,7 @@ def _check_web_url(url: str) -> None:
         parts = None
     if not (parts and parts.hostname):
         raise Refused("A URL has no valid host: write it as https://HOST/PATH.")
-    if "@" in parts.netloc or _SECRET_QUERY.search(parts.query):
+    if has_secret_url(url):
         raise Refused(
             f"The URL of {parts.hostname} holds a password or a signature, which would be stored "
             "in the manifest: use an s3:// URL with a profile, or a copy of the file."

@@ -11,7 +11,7 @@ import pytest
 from terrazarr_serverless import Refused
 from terrazarr_serverless.errors import Transient
 from terrazarr_serverless.storage import Location
-from tests.aws_lambda.serving import Server, self_signed
+from tests.aws_lambda.serving import Request, Server, self_signed
 from tests.harness import convert, level
 from tests.sources.arrays import dataset, saved, served
 
@@ -30,14 +30,16 @@ def behind_tls(tmp_path, monkeypatch):
         yield bucket
 
 
-def test_a_shard_is_not_copied_on_its_way_through_tls(behind_tls):
+def test_a_shard_is_not_copied_on_its_way_through_tls(behind_tls, monkeypatch):
     sizes = []
+    # The server must not gather the body in this process.
+    monkeypatch.setattr(Request, "do_PUT", lambda request: swallow(request))
 
     def swallow(request):
-        while size := int(request.rfile.readline(), 16):
-            sizes.append(len(request.rfile.read(size + 2)) - 2)
-        while request.rfile.readline().strip():
-            pass
+        left = int(request.headers["Content-Length"])
+        while left:
+            sizes.append(len(request.rfile.read(min(left, 2**16))))
+            left -= sizes[-1]
         request.reply(200)
 
     upload, piece = behind_tls(swallow).upload("shard"), bytes(2**20)

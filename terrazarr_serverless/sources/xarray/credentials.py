@@ -8,19 +8,8 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from zarr.abc.store import Store
 
-from ...errors import Refused
-from ...storage import Location
+from ...storage.secrets import has_secret_url, is_secret_name
 
-_ANYWHERE = re.compile(
-    r"(secret_?(access_)?key|account_key|sas_key|service_account_key|client_secret|password"
-    r"|(session|access|bearer|sas)_token|authorization|cookie|api[-_]?key)$",
-    re.IGNORECASE,
-)
-"""Names that mean a key in any mapping, be it an object's state or a function's globals."""
-_IN_OPTIONS = re.compile(
-    r"(key(_base64)?|secret|token|auth|cookies|credentials?|connection_string)$", re.IGNORECASE
-)
-"""Names that do so only among storage options: a dask task has a `key` too."""
 _URL = re.compile(r"(?:/vsi\w+/|\w+::?|\w+\+)*(https?://[\w.:@%~-]+(?:[/?]\S*)?)")
 """Also behind a prefix of GDAL, fsspec or rasterio."""
 _ICECHUNK = re.compile(rb"\xa6static|\xabrefreshable")
@@ -30,14 +19,11 @@ _ICECHUNK = re.compile(rb"\xa6static|\xabrefreshable")
 def key_in(item: Any) -> str | None:
     """What kind of key one part holds. It does not look into what the pickler comes to anyway."""
     if isinstance(item, str):
-        if "://" in item and (url := _URL.fullmatch(item)):
-            try:
-                Location.parse(url[1])
-            except Refused:
-                return "a URL with a password or a signature"
+        if "://" in item and (url := _URL.fullmatch(item)) and has_secret_url(url[1]):
+            return "a URL with a password or a signature"
     elif isinstance(item, dict):
         for name, value in item.items():
-            if isinstance(value, str | bytes) and value and _is_named(name, _ANYWHERE):
+            if isinstance(value, str | bytes) and value and is_secret_name(name, "anything"):
                 return repr(name)
     elif isinstance(item, AbstractFileSystem):
         return _key_among(item.storage_options)
@@ -52,12 +38,8 @@ def key_in(item: Any) -> str | None:
 
 def _key_among(options: dict[Any, Any]) -> str | None:
     for name, value in options.items():
-        if value and value != "anon" and _is_named(name, _IN_OPTIONS):
+        if value and value != "anon" and is_secret_name(name, "access"):
             return f"the storage option {name!r}"
         if isinstance(value, dict) and (found := _key_among(value)):
             return found
     return None
-
-
-def _is_named(name: Any, pattern: re.Pattern[str]) -> bool:
-    return isinstance(name, str) and pattern.search(name) is not None
