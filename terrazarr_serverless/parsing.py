@@ -9,6 +9,7 @@ import base64
 import math
 import numbers
 import os
+import re
 import struct
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -16,7 +17,16 @@ from typing import Any
 Parser = Callable[[Any], Any]
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_STORAGE_KEYS = ("profile", "endpoint_url", "anon", "requester_pays", "acl")
+_STORAGE_KEYS = (
+    "profile",
+    "endpoint_url",
+    "anon",
+    "requester_pays",
+    "acl",
+    "cache_control",
+    "account",
+)
+_NEXT_KEY = re.compile(rf",(?=\s*(?:{'|'.join(_STORAGE_KEYS)})\s*=)")
 
 
 def boolean(value: Any) -> bool:
@@ -166,7 +176,9 @@ def methods(*known: str) -> Parser:
 
 def storage_options(value: Any) -> dict[str, Any]:
     parsed: dict[str, Any] = {}
-    for key, setting in _pairs(value):
+    for key, setting in _storage_pairs(value):
+        if key == "cache_control" and not (str(setting).isascii() and str(setting).isprintable()):
+            raise ValueError("give cache_control in plain ASCII, such as public, max-age=3600")
         if key not in _STORAGE_KEYS:
             raise ValueError(
                 f"give KEY=VALUE with a key among {', '.join(_STORAGE_KEYS)}; "
@@ -174,6 +186,17 @@ def storage_options(value: Any) -> dict[str, Any]:
             )
         parsed[key] = boolean(setting) if key in ("anon", "requester_pays") else text(setting)
     return parsed
+
+
+def _storage_pairs(value: Any) -> Iterable[tuple[str, Any]]:
+    """As `_pairs`, but the value of cache_control holds commas itself."""
+    if isinstance(value, Mapping):
+        yield from _pairs(value)
+        return
+    for item in [value] if isinstance(value, str) else value:
+        for part in _NEXT_KEY.split(str(item)):
+            key, _, setting = part.partition("=")
+            yield from [(key.strip(), setting)] if key.strip() == "cache_control" else _pairs(part)
 
 
 def _pairs(value: Any) -> Iterable[tuple[str, Any]]:

@@ -133,6 +133,10 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def size_text(size: float) -> str:
     import humanfriendly
 

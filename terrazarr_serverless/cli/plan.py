@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import click
 
 from ..options import Options
 from .common import (
+    counted,
     given_options,
     json_option,
     print_json,
@@ -16,10 +19,8 @@ from .common import (
     size_text,
     with_options,
 )
-from .run import check_locations, usage_text, with_locations
-
-if TYPE_CHECKING:
-    from ..driver.conversion import Conversion
+from .facts import plan_facts, usage_text
+from .run import check_locations, with_locations
 
 
 @click.command("plan")
@@ -48,35 +49,27 @@ def command(source: str, output: str, jobs: str | None, as_json: bool, **_: Any)
         _print(facts)
 
 
-def plan_facts(conversion: Conversion) -> dict[str, Any]:
-    plan, capacity = conversion.plan, conversion.capacity
-    return {
-        "input": plan.manifest.source,
-        "output": conversion.output.url,
-        "levels": [
-            {"level": level, "shape": shape}
-            for level, shape in enumerate(plan.spec.pyramids[0].levels)
-        ],
-        "variables": {
-            "/".join(filter(None, (part.layer.group, output.name))): {
-                "dtype": output.rule.native.dtype,
-                "method": output.rule.method,
-                "nodata": next(iter(output.rule.native.nodata), None),
-                "window": part.windows.side,
-            }
-            for part in plan.manifest.parts
-            for output in part.layer.outputs
-        },
-        "tasks": next(len(grid) for grid in conversion.maps if grid.name == "0"),
-        "maps": [{"map": grid.name, "tasks": len(grid)} for grid in conversion.maps],
-        "tasks_pending": 0 if conversion.is_complete else conversion.tasks_pending,
-        "backend": capacity.backend,
-        "workers": capacity.workers,
-        "read_amplification": round(plan.read_amplification, 3),
-        "task_memory_bytes": plan.task_memory_bytes,
-        "notices": plan.notices,
-        **conversion.budget.expected,
-    }
+def _grid_text(grid: dict[str, Any]) -> str:
+    import pyproj
+
+    from ..model.grid import bounds
+
+    a, b, _, d, e, _ = grid["transform"]
+    crs = pyproj.CRS(grid["crs"]).name if grid["crs"] else "no CRS"
+    extent = ",".join(f"{edge:.10g}" for edge in bounds(grid["transform"], *grid["shape"]))
+    return f"{crs}; pixels of {math.hypot(a, d):.8g} by {math.hypot(b, e):.8g}; extent {extent}"
+
+
+def _change_lines(changes: dict[str, Any]) -> Iterator[str]:
+    for kind, files in (changes["files"] or {}).items():
+        if files["count"]:
+            more = ", …" * (files["count"] > len(files["first"]))
+            yield f"{counted(files['count'], 'file')} {kind}: {', '.join(files['first'])}{more}"
+    for name, shapes in changes["channels"].items():
+        was, now = ("×".join(map(str, shapes[when])) for when in ("was", "now"))
+        yield f"{name} had {was} channels, and now has {now}"
+    shards = counted(changes["shards_to_replace"], "shard")
+    yield f"{counted(changes['windows'], 'window')} to convert; at most {shards} to replace"
 
 
 def _print(facts: dict[str, Any]) -> None:
@@ -85,13 +78,16 @@ def _print(facts: dict[str, Any]) -> None:
         f"windows of {about['window']}"
         for name, about in facts["variables"].items()
     ]
-    maps = ", ".join(f"{row['tasks']:,} in map {row['map']}" for row in facts["maps"])
+    changes = _change_lines(facts["changes"]) if facts["changes"] else ()
+    maps = ", ".join(f"{row['tasks']:,} in stage {row['map']}" for row in facts["maps"])
     print_table(
         [
             ("Input", facts["input"]),
             ("Output", facts["output"]),
             *(("" if index else "Variables", line) for index, line in enumerate(variables)),
+            ("Grid", _grid_text(facts["grid"])),
             ("Levels", ", ".join("{}×{}".format(*level["shape"]) for level in facts["levels"])),
+            *(("" if index else "Changes", line) for index, line in enumerate(changes)),
             ("Tasks", f"{maps}; {facts['tasks_pending']:,} to do"),
             ("Workers", f"{facts['workers']} on {facts['backend']}"),
             ("Memory", f"at most {size_text(facts['task_memory_bytes'])} a task"),

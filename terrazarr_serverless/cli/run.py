@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +11,7 @@ from ..executors.session import workers
 from ..options import Options
 from .common import (
     Command,
+    counted,
     given_options,
     json_option,
     print_json,
@@ -20,6 +20,7 @@ from .common import (
     size_text,
     with_options,
 )
+from .facts import run_facts, usage_text
 from .progress import progress
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 def with_locations(function: Command) -> Command:
     """--input and --output, or --jobs."""
-    source = "A zarr store, GeoTIFF, NetCDF file or mosaic: a path, s3:// or https://."
+    source = "A raster, a folder, glob or list of them, or STAC: a path or a URL."
     jobs = "A CSV or JSON Lines file of inputs, outputs and options, in place of the two above."
     for option in (
         click.option("--jobs", metavar="FILE", help=jobs),
@@ -66,34 +67,23 @@ def convert(source: Any, output: str, options: Options) -> Report:
 
         conversion = Conversion(source, output, options, pool.backend.capacity)
         with progress() as show:
-            return conversion.run(pool, show)
-
-
-def run_facts(report: Report) -> dict[str, Any]:
-    fields = asdict(report)
-    return {**fields.pop("usage"), **fields}
+            return conversion.run(pool, lambda step: show(*step))
 
 
 def print_report(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(run_facts(report))
         return
-    if not report.bytes_written:
-        say(f"{report.output} is already complete.")
+    if report.was_complete:
+        say(f"{report.output} is already complete and up to date.")
         return
     skipped = f", {report.tasks_skipped} done before" if report.tasks_skipped else ""
     retried = f", {again} retried" if (again := sum(report.tasks_retried.values())) else ""
     say(f"Wrote {report.output} in {report.seconds:.1f} s.")
     say(
-        f"{report.tasks_run} tasks run{skipped}{retried}; {size_text(report.bytes_read)} read, "
+        f"{counted(report.tasks_run, 'task')} run{skipped}{retried}; "
+        f"{size_text(report.bytes_read)} read, "
         f"{size_text(report.bytes_written)} written."
     )
     if report.usage["cost_usd"]:
         say(f"Used {usage_text(report.usage)}.")
-
-
-def usage_text(usage: dict[str, Any]) -> str:
-    requests = ", ".join(f"{n:,} {name[:-1].upper()}" for name, n in usage["requests"].items())
-    time = f", {usage['gb_seconds']:,.0f} GB-seconds" if usage["gb_seconds"] else ""
-    dollars = f"{usage['cost_usd']:,.2f}" if usage["cost_usd"] >= 1 else f"{usage['cost_usd']:.4f}"
-    return f"{requests}{time}: about ${dollars} at the prices of {usage['prices_date']}"

@@ -23,7 +23,9 @@ def command(output: str, as_json: bool, **_: Any) -> None:
         print_json(facts)
         return
     say(f"{facts['state']}: {facts['tasks_done']} of {facts['tasks_total']} tasks done")
+    if facts["state"] == "updating":
+        say("An update is under way, or was cut short: `run --update` finishes it.")
     for row in facts["maps"]:
-        say(f"  map {row['map']}: {row['tasks_done']} of {row['tasks_total']}")
+        say(f"  stage {row['map']}: {row['tasks_done']} of {row['tasks_total']}")
     for failure in facts["failures"]:
         say(f"Failed {failure['message']}")

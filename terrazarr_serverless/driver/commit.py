@@ -1,4 +1,4 @@
-"""Ends a run: the statistics, the metadata with the root last, and the sweep."""
+"""Ends a run: the statistics, the metadata with the root last, and the mark of its turn."""
 
 from __future__ import annotations
 
@@ -10,23 +10,77 @@ from itertools import groupby
 
 import numpy as np
 
+from ..errors import Replaced
 from ..geozarr.documents import Documents
-from ..ledger.ledger import Ledger
-from ..ledger.manifest import Layer, Manifest, OutputVariable
+from ..ledger.ledger import COMMITTED, LISTING, Ledger, read_manifest
 from ..ledger.parcel import Parcel, Summary
 from ..model.grid import ceil_div
 from ..model.keys import ROOT, STATISTICS, join
-from ..pixels.statistics import PERCENTILES, Moments, Tally
+from ..model.layer import Layer, OutputVariable
+from ..pixels.statistics import FINEST_HANDED_ON, PERCENTILES, Moments, Tally, sample_dtype
 from ..pixels.table import Table
+from ..plan.planner import Plan
+from ..plan.prepass import prepass_of
 from ..plan.spec import OutputSpec
-from ..plan.stages import BUCKET, Stage
-from ..plan.task_grid import last_stage
+from ..plan.stages import WINDOWS, Stage
+from . import clearing
+from .changes import pack_listing
+
+Plane = tuple[OutputVariable, tuple[int, ...]]
 
 log = logging.getLogger(__name__)
 
 
-def commit(ledger: Ledger, manifest: Manifest, spec: OutputSpec, metadata: Documents) -> int:
+def commit(ledger: Ledger, plan: Plan, metadata: Documents, replaces: bool) -> int:
     """Returns the number of bytes that it wrote."""
+    manifest, storage = plan.manifest, ledger.storage
+    statistics = _with_statistics(ledger, plan, metadata).consolidated()
+    objects = {f"{STATISTICS}/{key}": data for key, data in statistics.items()}
+    objects |= metadata.consolidated()
+
+    def write(key: str) -> int:
+        if replaces and storage.read_if_present(key) == objects[key]:
+            return 0
+        storage.write(key, objects[key])
+        return len(objects[key])
+
+    # Chunks go before the documents that tell of them, the deepest groups next, and the root last.
+    depth = {join(group, ROOT): len(group.split("/")) if group else 0 for group in manifest.groups}
+    ranks = {key: (key.endswith(ROOT), -depth.get(key, math.inf)) for key in objects}
+    written = 0
+    for _, keys in groupby(sorted(objects, key=ranks.__getitem__), ranks.get):
+        ledger.require_current()
+        written += sum(storage.each(write, keys))
+    _require_own_root(ledger, objects[ROOT])
+    if manifest.prunes:
+        clearing.prune(ledger, plan, objects.keys())
+    if manifest.format > 1:
+        storage.write(LISTING, pack_listing(plan.files))
+        storage.write(COMMITTED, manifest.turn.encode())
+    return written
+
+
+def _require_own_root(ledger: Ledger, root: bytes) -> None:
+    """On S3 a put may be held up until another run has taken over, whose store must not open."""
+    try:
+        ledger.require_current()
+    except Replaced:
+        storage = ledger.storage
+        now = read_manifest(storage) if storage.remote else None
+        if (
+            now
+            and now.run != ledger.id.run
+            and (now.void or now.edition == 1)
+            and storage.read_if_present(COMMITTED) != now.turn.encode()
+            and storage.read_if_present(ROOT) == root
+        ):
+            storage.delete([ROOT])
+        raise
+
+
+def _with_statistics(ledger: Ledger, plan: Plan, metadata: Documents) -> Documents:
+    """Adds the overall figures to `metadata`, and gives the store of those by channel."""
+    manifest, spec = plan.manifest, plan.spec
     statistics = Documents()
     statistics.group("", {})
     overall: dict[str, dict[str, object]] = {}
@@ -34,7 +88,7 @@ def commit(ledger: Ledger, manifest: Manifest, spec: OutputSpec, metadata: Docum
     figures: set[str] = set()
     for index, raster in enumerate(spec.rasters):
         layer = manifest.parts[index].layer
-        for output, table in _tables(ledger, manifest, index).items():
+        for output, table in _tables(ledger, plan, index).items():
             overall.setdefault(layer.group, {})[output.name] = table.overall()
             dims = output.own(raster.channel_dims)
             for name, column in table.by_channel().items():
@@ -48,16 +102,7 @@ def commit(ledger: Ledger, manifest: Manifest, spec: OutputSpec, metadata: Docum
         for item in pyramid.group.carried:
             if item.dims == (item.name,) and join(path, item.name) not in figures:
                 statistics.values(join(path, item.name), item.dims, item.values, item.attrs)
-    objects = {f"{STATISTICS}/{key}": data for key, data in statistics.consolidated().items()}
-    objects |= metadata.consolidated()
-    # A group's document follows all that lies in it, so the deepest go first and the root last.
-    depth = {join(group, ROOT): len(group.split("/")) if group else 0 for group in manifest.groups}
-    order = sorted(objects, key=lambda key: -depth.get(key, math.inf))
-    for _, keys in groupby(order, depth.get):
-        ledger.require_current()
-        ledger.storage.each(lambda key: ledger.storage.write(key, objects[key]), keys)
-    ledger.sweep()
-    return sum(map(len, objects.values()))
+    return statistics
 
 
 def _percentile_dimension(spec: OutputSpec) -> str:
@@ -71,25 +116,37 @@ def _percentile_dimension(spec: OutputSpec) -> str:
     return name
 
 
-def _tables(ledger: Ledger, manifest: Manifest, index: int) -> dict[OutputVariable, Table]:
-    part = manifest.parts[index]
-    layer = part.layer
-    tallies: dict[tuple[OutputVariable, tuple[int, ...]], Tally] = defaultdict(Tally)
+def _tables(ledger: Ledger, plan: Plan, index: int) -> dict[OutputVariable, Table]:
+    part = plan.manifest.parts[index]
+    layer, prepass = part.layer, prepass_of(part.layer, part.windows)
+    stages = [stage for stage in plan.stages if index in stage.grids]
+    # The moments and the sample each come from the last stage that has them whole.
+    counted = sampled = stages[0] if prepass and prepass.has_statistics else stages[-1]
+    finest = min(output.sample_step for output in layer.outputs)
+    if counted.kind.depth and finest < FINEST_HANDED_ON and ledger.id.format > 1:
+        sampled = next(stage for stage in stages if stage.kind == WINDOWS)
+    tallies: dict[Plane, Tally] = defaultdict(Tally)
     with_data: Counter[OutputVariable] = Counter()
     blanked: Counter[OutputVariable] = Counter()
-    for name in {str(last_stage(layer, part.windows)), *([BUCKET] if layer.cloud else [])}:
-        for plane, summary in _summaries(ledger, Stage(manifest, name), index):
-            tallies[plane].merge(summary.moments, summary.sample)
-            with_data[plane[0]] += summary.with_data
-            blanked[plane[0]] += summary.blanked
-    positions = layer.cloud.placed if layer.cloud else math.prod(layer.levels[0])
+    for stage in dict.fromkeys((counted, sampled, stages[-1])):
+        for plane, summary in _summaries(ledger, stage, index, finest & -finest):
+            step = plane[0].sample_step & -plane[0].sample_step
+            sample = {n: piece for n, piece in summary.sample.items() if n >= step}
+            moments = summary.moments if stage is counted else Moments()
+            tallies[plane].merge(moments, sample if stage is sampled else {})
+            with_data[plane[0]] += summary.with_data * (stage is stages[-1])
+            blanked[plane[0]] += summary.blanked * (stage is stages[-1])
+
+    positions = prepass.positions if prepass else math.prod(layer.levels[0])
     tables = {out: Table(out.own(layer.channel_shape), positions) for out in layer.outputs}
     for output, channel in layer.planes(tuple(map(range, layer.channel_shape))):
         tally = tallies.pop((output, channel), Tally())
-        moments, sample = tally.moments, np.concatenate(tally.sample(output.rule.native.dtype))
+        pieces = [*tally.take_sample().values()]
+        moments = tally.moments
+        values = np.concatenate(pieces or [np.empty(0, sample_dtype(output.rule.native.dtype))])
         if output.is_mask or layer.has_zero_background(output, channel):
-            moments, sample = _with_zeros(layer, output, moments, sample)
-        tables[output].add(output.own(channel), moments, sample)
+            moments, values = _with_zeros(layer, output, moments, values)
+        tables[output].add(output.own(channel), moments, values)
     for output in layer.outputs:
         if 2 * blanked[output] > with_data[output] and not output.is_mask:
             log.warning(
@@ -101,18 +158,18 @@ def _tables(ledger: Ledger, manifest: Manifest, index: int) -> dict[OutputVariab
 
 
 def _summaries(
-    ledger: Ledger, grid: Stage, index: int
-) -> Iterator[tuple[tuple[OutputVariable, tuple[int, ...]], Summary]]:
-    """What the parcels of one map say of each plane of a layer."""
-    numbers = (grid.offsets[index] + np.flatnonzero(grid.occupied(index))).tolist()
+    ledger: Ledger, stage: Stage, index: int, step: int
+) -> Iterator[tuple[Plane, Summary]]:
+    """What the tasks of one stage say of each plane of a layer."""
+    numbers = (stage.offsets[index] + np.flatnonzero(stage.occupied(index))).tolist()
 
     def read(number: int) -> list[Summary]:
-        return list(Parcel(ledger.storage, ledger.parcel_key(grid.name, number)).summaries())
+        parcel = Parcel(ledger.storage, ledger.summary_key(stage.name, stage.name_of(number)))
+        return [summary._replace(state=None) for summary in parcel.summaries(step)]
 
-    for task, summaries in zip(
-        map(grid.task, numbers), ledger.storage.each(read, numbers), strict=True
-    ):
-        yield from zip(task.part.layer.planes(task.region[0]), summaries, strict=True)
+    for number, summaries in zip(numbers, ledger.storage.each(read, numbers), strict=True):
+        task = stage.task(number)
+        yield from zip(task.layer.planes(task.region[0]), summaries, strict=True)
 
 
 def _with_zeros(

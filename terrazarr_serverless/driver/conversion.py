@@ -1,46 +1,35 @@
-"""One conversion from end to end: describe, plan, map by map, commit."""
+"""One conversion from end to end: describe, plan, stage by stage, commit."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import logging
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from ..errors import Fault, Refused, RunFailed
-from ..executors.scheduler import Pool, Scheduler, Work
-from ..geozarr.documents import Documents
-from ..ledger.ledger import STAGED, Ledger
+from ..errors import Fault, Refused, RunFailed, Transient
+from ..executors.scheduler import Pool, Scheduler
+from ..ledger import turns
+from ..ledger.ledger import STAGED, Ledger, LedgerId
 from ..options import Options
 from ..plan.budget import Budget
 from ..plan.capacity import Capacity
-from ..plan.planner import Plan, new_plan, require_memory, resumed_plan
-from ..plan.spec import make_spec
-from ..plan.stages import Stage, stages_of
+from ..plan.planner import Plan, format_1_plan, new_plan, next_plan, require_memory
+from ..plan.spec import OutputSpec, make_spec
 from ..points.detect import describe
 from ..storage import Location, Meter
-from ..worker import run_task
 from ..worker.process import modules_for
-from ..worker.protocol import Call, Failure
-from . import existing, leftovers
+from . import clearing, existing
+from .beginning import Beginning
+from .changes import changes
 from .commit import commit
+from .execution import Execution, Progress
 from .metadata import build_metadata, check_carried
+from .pending import Pending, find_pending, withdraw
 
 log = logging.getLogger(__name__)
-
-_ALIKE_TO_STOP = 8
-"""A map stops when this many tasks have failed in one way, and none has ended otherwise."""
-
-
-Progress = Callable[[str, int, int], None]
-"""Takes a map's name, its finished tasks, and their total."""
 
 
 @dataclass
@@ -55,6 +44,8 @@ class Report:
     bytes_written: int = 0
     seconds: float = 0.0
     peak_task_memory_bytes: int = 0
+    was_complete: bool = False
+    """Whether there was nothing to do, or another run did it meanwhile."""
     usage: dict[str, Any] = field(default_factory=dict)
 
 
@@ -64,195 +55,204 @@ class Conversion:
     def __init__(self, data: Any, output: Any, options: Options, capacity: Capacity) -> None:
         self._began = time.monotonic()
         self.options, self.capacity = options, capacity
-        self.output = Location.parse(output, options.storage_options("output"))
+        reach = options.storage_options("output")
+        self.output = Location.parse(output, reach)
+        self.base = Location.parse(options.base, reach) if options.base else None
         self._meter = Meter()
-        self._source_meter = Meter()
         try:
-            self._decide(data)
+            self._decide(make_spec(describe(data, options, self._meter), options))
         except Fault as fault:
             raise Refused(str(fault)) from fault
 
-    def _decide(self, data: Any) -> None:
-        spec = make_spec(describe(data, self.options, self._source_meter), self.options)
+    def _decide(self, spec: OutputSpec) -> None:
         check_carried(spec)
-        existing.check_location(self.output, spec)
+        existing.check_location(self.output, spec, self.base)
+        self._check_reach(spec)
+        self.storage = self.output.open(self._meter)
+        self.existing = old = existing.look(self.storage, spec)
+        if old is None:
+            existing.require_empty(self.storage)
+        self.earlier = old if old and existing.is_continued(old, spec) else None
+        """The edition that the plan goes on from: in the output, or at --base."""
+        if self.earlier is None and self.base:
+            self.earlier = existing.find_base(self.base.open(self._meter), spec)
+        self._plan(spec)
+        if old and (link := self.storage.folder_link()):
+            raise Refused(
+                f"{self.storage.url_of(link)} is a link to a folder, through which a run would "
+                "write or delete outside the output: remove the link."
+            )
+        self.is_complete = bool(old and old.is_complete and self._is_same_turn and not self.pending)
+        if self.earlier and self.pending:
+            require_memory(self.plan, self.capacity)
+        share = len(self.pending) / max(self.tasks_total, 1)
+        self.budget = Budget(
+            self.plan, self.plan.stages, self.output, self.capacity, self.options, share
+        )
+        for notice in self.plan.notices:
+            log.warning(notice)
+
+    def _check_reach(self, spec: OutputSpec) -> None:
         self._locations = [r.layout.location or self.output for r in spec.read] + [self.output]
         self._locations += spec.source.locations if "xarray" in spec.source.needs else ()
-        local = [location.url for location in self._locations if location.scheme == "file"]
-        if self.capacity.remote and local:
-            raise Refused(
-                f"Workers on {self.capacity.backend} cannot reach the local path {local[0]}: "
-                "use s3:// URLs, or --backend localhost."
-            )
-        if self.capacity.remote and spec.source.secret:
+        self._locations += [self.base] if self.base else []
+        if not self.capacity.remote:
+            return
+        for location in self._locations:
+            if location.scheme not in ("s3", "http", "https"):
+                what = "the local path " * (location.scheme == "file") + location.url
+                raise Refused(
+                    f"Workers on {self.capacity.backend} cannot reach {what}: use s3:// URLs, or "
+                    "--backend localhost."
+                )
+        if spec.source.secret:
             raise Refused(
                 f"The lazy object holds {spec.source.secret}, and keys are never sent to remote "
                 "workers: open it with a profile or the environment's credentials, call .load() "
                 "first, or use the backend localhost."
             )
-        self.storage = self.output.open(self._meter)
-        self.existing = old = existing.find_existing(self.storage, spec)
-        resumed = old.manifest if old and old.is_resumed else None
-        self.is_complete = bool(old and old.is_resumed and old.is_complete)
-        if resumed:
-            self.plan: Plan = resumed_plan(spec, self.output, resumed, self.capacity)
-            if not self.is_complete:
-                require_memory(self.plan, self.capacity)
+
+    def _plan(self, spec: OutputSpec) -> None:
+        earlier, place = self.earlier, (self.output, self.capacity)
+        if earlier is None:
+            self.plan: Plan = new_plan(spec, *place)
+            self.pending = Pending.all_of(self.plan)
+            return
+        is_resumed = self.options.resume and not self.options.update and earlier is self.existing
+        is_resumed = is_resumed and (earlier.is_complete or not self.base)
+        if is_resumed and earlier.manifest.format == 1:
+            self.plan = format_1_plan(spec, *place, earlier.manifest)
         else:
-            self.plan = new_plan(spec, self.output, self.capacity)
-        self.ledger = Ledger(self.storage, self.plan.manifest.run)
-        self.maps = stages_of(self.plan.manifest)
-        self.pending = [
-            existing.pending_tasks(self.ledger, self.plan, grid) if resumed else grid.wanted
-            for grid in self.maps
-        ]
-        share = 0 if self.is_complete else self.tasks_pending / max(self.tasks_total, 1)
-        self.budget = Budget(self.plan, self.maps, self.output, self.capacity, self.options, share)
-        for notice in self.plan.notices:
-            log.warning(notice)
+            self.plan = next_plan(spec, *place, earlier.manifest, earlier.was_committed)
+            self._add_notices(earlier.manifest)
+        ledger = Ledger(earlier.ledger.storage, LedgerId.of(self.plan.manifest))
+        self.pending = find_pending(ledger, self.plan)
+        if is_resumed:
+            existing.require_unchanged(earlier, self.plan, self.pending)
+            if earlier.is_complete and earlier.manifest.format == 1:
+                self.pending = Pending({})
+
+    def _add_notices(self, earlier: Any) -> None:
+        notices = list(self.plan.notices)
+        if earlier.format == 1:
+            notices.append(
+                f"The pyramid was written by version {earlier.written_by} in format 1, which keeps "
+                "too little for an update: this first one reads all of the source again, and "
+                "replaces only the shards that differ."
+            )
+        elif not self.base and earlier.source != self.plan.manifest.source:
+            notices.append(f"The source was {earlier.source}, and is now another.")
+        self.plan = replace(self.plan, notices=tuple(notices))
+
+    @property
+    def _is_same_turn(self) -> bool:
+        return bool(self.existing and self.existing.manifest.turn == self.plan.manifest.turn)
+
+    @property
+    def copies_base(self) -> bool:
+        return self.earlier is not None and self.earlier is not self.existing
 
     @property
     def tasks_total(self) -> int:
-        return sum(map(len, self.maps))
+        return sum(map(len, self.plan.stages))
 
-    @property
-    def tasks_pending(self) -> int:
-        return sum(int(np.count_nonzero(pending)) for pending in self.pending)
+    def changes(self) -> dict[str, Any] | None:
+        """Against the earlier edition, if there is one and --update or --base was given."""
+        if self.earlier is None or not (self.options.update or self.base):
+            return None
+        return changes(self.earlier, self.plan, self.pending)
 
     def run(self, pool: Pool, progress: Progress | None = None) -> Report:
         self.budget.enforce()
-        source = self.plan.spec.source
-        if not self.is_complete:
-            readers = {raster.layout.reader for raster in self.plan.spec.read}
+        if self.pending or self.copies_base:
+            layouts = [raster.layout for raster in self.plan.spec.read]
+            readers = {r for at in layouts for r in (at.reader, *at.wraps)}
             schemes = {location.scheme for location in self._locations}
-            pool.prepare([*source.needs, *modules_for(readers, schemes)])
+            pool.prepare([*self.plan.spec.source.needs, *modules_for(readers, schemes)])
         with contextlib.closing(Scheduler(pool, self.options.retries)) as scheduler:
             return self.run_with(scheduler, progress)
 
     def run_with(self, scheduler: Scheduler, progress: Progress | None = None) -> Report:
+        inputs = self.capacity.storage_options(self.options.storage_options("input"))
+        execution = Execution(scheduler, self._for_workers(self.output), inputs, progress)
         try:
-            return self._run(scheduler, progress)
+            was_complete = self._run(execution)
         finally:
             for release in self.plan.spec.source.releases:
                 release()
-
-    def _run(self, scheduler: Scheduler, progress: Progress | None) -> Report:
-        report = Report(self.output.url)
-        used: Counter[str] = Counter()
-        if self.is_complete:
-            self.ledger.sweep()
-        else:
-            metadata = self._begin()
-            is_resumed = self.existing and self.existing.is_resumed
-            for grid, pending in zip(self.maps, self.pending, strict=True):
-                found = leftovers.find(self.ledger, grid, pending) if is_resumed else {}
-                try:
-                    self._run_map(scheduler, grid, pending, report, used, progress)
-                finally:
-                    leftovers.remove(self.ledger, self.plan, grid, found)
-            used["bytes_written"] += commit(
-                self.ledger, self.plan.manifest, self.plan.spec, metadata
-            )
-        for meter in (self._meter, self._source_meter):
-            used.update({name: meter.counts[name] for name in ("gets", "puts", "lists")})
-        report.tasks_skipped = self.tasks_total - report.tasks_run
-        report.tasks_retried = dict(scheduler.retried)
-        report.bytes_read, report.bytes_written = used["bytes_read"], used["bytes_written"]
-        report.usage = self.budget.spent(used, scheduler.invocations, scheduler.billed_seconds)
-        report.seconds = round(time.monotonic() - self._began, 3)
-        return report
-
-    def _begin(self) -> Documents:
-        plan, old = self.plan, self.existing
-        metadata = build_metadata(plan.spec)
-        if old and old.is_resumed:
-            self.ledger.clear_failures()
-        else:
-            if old:
-                Ledger(self.storage, old.manifest.run).discard(old.manifest)
-            try:
-                is_first = self.ledger.begin(plan.manifest)
-            except Fault as fault:
-                raise Refused(str(fault)) from fault
-            if not is_first:
-                raise existing.started_twice(self.storage)
-        if stage := plan.spec.source.stage:
-            stage(self.storage, self.ledger.scratch_key(STAGED))
-        return metadata
-
-    def _work(self, grid: Stage, number: int) -> Work:
-        call = Call(
-            output=replace(self.output, options=self.capacity.storage_options(self.output.options)),
-            run=self.ledger.run,
-            map=grid.name,
-            task=number,
-            digest=existing.digest_of(self.plan, grid, number),
-            input_options=self.capacity.storage_options(self.options.storage_options("input")),
-            read_plans=self.plan.read_plans(grid.task(number)),
-            threads=self.options.threads_per_worker,
-            is_roomy=self.plan.is_roomy,
+        used = execution.used
+        used.update({name: self._meter.counts[name] for name in ("gets", "puts", "lists")})
+        return Report(
+            self.output.url,
+            tasks_run=execution.tasks_run,
+            tasks_skipped=max(self.tasks_total - execution.tasks_run, 0),
+            tasks_retried=dict(scheduler.retried),
+            bytes_read=used["bytes_read"],
+            bytes_written=used["bytes_written"],
+            seconds=round(time.monotonic() - self._began, 3),
+            peak_task_memory_bytes=execution.peak_memory_bytes,
+            was_complete=was_complete,
+            usage=self.budget.spent(used, scheduler.invocations, scheduler.billed_seconds),
         )
-        is_recorded = functools.partial(self.ledger.has_record, grid.name, number, call.digest)
-        return Work(number, asdict(call), is_recorded)
 
-    def _run_map(
-        self,
-        scheduler: Scheduler,
-        grid: Stage,
-        pending: np.ndarray,
-        report: Report,
-        used: Counter[str],
-        progress: Progress | None,
-    ) -> None:
-        total = len(grid)
-        done = before = total - int(np.count_nonzero(pending))
-        kinds: Counter[str] = Counter()
-        first: list[tuple[int, Failure]] = []
+    def _for_workers(self, location: Location) -> Location:
+        return replace(location, options=self.capacity.storage_options(location.options))
 
-        def is_hopeless() -> bool:
-            return done == before and len(kinds) == 1 and kinds.total() >= _ALIKE_TO_STOP
+    def _run(self, execution: Execution) -> bool:
+        """Returns whether the output was complete with no commit of ours."""
+        if self.existing and self.is_complete:
+            clearing.tidy(self.existing.ledger, self.existing.manifest)
+            return True
+        # Built first, so that what it refuses is refused with nothing written.
+        metadata = build_metadata(self.plan.spec)
+        beginning = Beginning(self.storage, self.existing)
+        try:
+            ledger = self._begin(beginning, execution)
+            self._run_stages(ledger, execution)
+            replaces = self.earlier is not None
+            execution.used["bytes_written"] += commit(ledger, self.plan, metadata, replaces)
+            clearing.tidy(ledger, self.plan.manifest)
+        except (Fault, Refused, RunFailed) as error:
+            if self._was_finished_by_another():
+                return True
+            is_untouched = not (beginning.has_written or isinstance(error, Transient))
+            if is_untouched and isinstance(error, Fault):
+                raise Refused(str(error)) from error
+            if is_untouched or isinstance(error, RunFailed):
+                raise
+            raise RunFailed(str(error)) from error
+        return False
 
-        numbers = itertools.takewhile(lambda _: not is_hopeless(), _true_indices(pending))
-        if progress:
-            progress(grid.name, done, total)
-        for work, outcome in scheduler.map(run_task, (self._work(grid, n) for n in numbers)):
-            if failure := outcome.failure:
-                kinds[failure.kind] += 1
-                first = first or [(work.number, failure)]
-                self._note_failure(grid, work.number, failure)
-                continue
-            done += 1
-            report.tasks_run += 1
-            usage = dict(outcome.usage)
-            peak = usage.pop("peak_memory_bytes", 0)
-            report.peak_task_memory_bytes = max(report.peak_task_memory_bytes, peak)
-            used.update(usage)
-            if progress:
-                progress(grid.name, done, total)
-        if first:
-            raise _failed(grid, *first[0], kinds.total(), total - done - kinds.total())
+    def _begin(self, beginning: Beginning, execution: Execution) -> Ledger:
+        old, earlier, manifest = self.existing, self.earlier, self.plan.manifest
+        if old and old is earlier:
+            return beginning.go_on(old, manifest)
+        if old:
+            beginning.discard(old)
+        if earlier and self.base:
+            beginning.copy(earlier, functools.partial(execution.copy, self._for_workers(self.base)))
+            manifest = replace(manifest, turn=turns.new_id())
+            self.plan = replace(self.plan, manifest=manifest)
+        return beginning.take(manifest)
 
-    def _note_failure(self, grid: Stage, number: int, failure: Failure) -> None:
-        message = f"{grid.task(number)}: {failure.message}"
-        log.debug(f"{message}\n{failure.trace}")
-        if failure.kind == "replaced":
-            raise RunFailed(failure.message)
-        # The error that ends the run says the same, so a note that cannot be left is no loss.
+    def _run_stages(self, ledger: Ledger, execution: Execution) -> None:
+        plan = self.plan
+        pending = Pending.all_of(plan)
+        if self.earlier:
+            # Listed again: until the turn was ours, a worker of the last could still record.
+            pending = find_pending(ledger, plan)
+            withdraw(ledger, pending)
+            ledger.clear_failures()
+        if pending and (stage_source := plan.spec.source.stage):
+            stage_source(self.storage, ledger.scratch_key(STAGED))
+        for stage, flags in pending.tasks.items():
+            execution.run_stage(ledger, plan, stage, flags, self.earlier is not None)
+
+    def _was_finished_by_another(self) -> bool:
+        """Whether a driver with the same plan has committed, and so taken our parcels away."""
+        ledger = Ledger(self.storage, LedgerId.of(self.plan.manifest))
         with contextlib.suppress(Fault):
-            self.ledger.write_failure(grid.name, number, message)
-
-
-def _true_indices(flags: np.ndarray, step: int = 2**16) -> Iterator[int]:
-    for start in range(0, len(flags), step):
-        yield from (start + np.flatnonzero(flags[start : start + step])).tolist()
-
-
-def _failed(grid: Stage, number: int, failure: Failure, failed: int, untried: int) -> RunFailed:
-    others = f" {failed - 1} more failed, which `status` lists." if failed > 1 else ""
-    if untried:
-        others += f" As they failed alike, {untried} were not tried."
-    task = str(grid.task(number))
-    return RunFailed(
-        f"T{task[1:]} failed: {failure.message}\n"
-        f"Finished tasks are kept: continue with --resume.{others}"
-    )
+            return not (self.existing and self.existing.is_complete and self._is_same_turn) and (
+                ledger.is_current() and ledger.is_complete()
+            )
+        return False

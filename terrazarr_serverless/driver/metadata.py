@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from ..geozarr import codecs
 from ..geozarr.conventions import Georeference
 from ..geozarr.documents import Documents, fill_attribute
 from ..geozarr.shard import chunks_per_shard
-from ..ledger.manifest import Layer, OutputVariable, Storing
 from ..model.grid import Axis
 from ..model.keys import join
+from ..model.layer import Layer, OutputVariable, Storing
 from ..model.source import Carried, Variable
 from ..plan.spec import OutputSpec, PyramidSpec
 
@@ -49,6 +50,7 @@ def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -
         for raster, layer in zip(group.rasters, pyramid.layers, strict=True)
         for variable, output in zip(raster.variables, layer.outputs, strict=True)
     ]
+    growing = {dim for raster in group.rasters for dim in raster.channel_dims}
     ranks = {len(output.own(layer.channel_shape)) + 2 for _, layer, _, output in arrays}
     methods = {output.rule.method for *_, output in arrays if not output.is_mask}
     documents.group(group.path, place.root_attrs(ranks, methods, storing.chunk))
@@ -60,17 +62,13 @@ def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -
         a, _, c, _, e, f = place.transform(level)
         for name, size, step, origin in (("y", height, e, f), ("x", width, a, c)):
             if not place.is_rotated:
-                centres = origin + (np.arange(size) + 0.5) * step
-                documents.values(join(folder, name), (name,), centres, place.axis_attrs(name))
-        taken = {
-            "y": _kept(placement.rows, height, level),
-            "x": _kept(placement.cols, width, level),
-        }
+                documents.centres(join(folder, name), size, origin, step, place.axis_attrs(name))
+        axes = {"y": (placement.rows, height), "x": (placement.cols, width)}
         for item in group.carried:
             values = item.values
             for axis, dim in enumerate(item.dims):
-                values = values.take(taken[dim], axis) if dim in taken else values
-            _carry(documents, folder, item, values)
+                values = values.take(_kept(*axes[dim], level), axis) if dim in axes else values
+            _carry(documents, folder, item, values, growing)
         for raster, layer, variable, output in arrays:
             dims = (*output.own(raster.channel_dims), "y", "x")
             attrs = _attrs(variable, output, level) | place.level_attrs(level)
@@ -85,9 +83,15 @@ def _kept(axis: Axis, size: int, level: int) -> np.ndarray:
     return axis.stored_size - 1 - turned if axis.flipped else turned
 
 
-def _carry(documents: Documents, folder: str, item: Carried, values: np.ndarray) -> None:
+def _carry(
+    documents: Documents,
+    folder: str,
+    item: Carried,
+    values: np.ndarray,
+    growing: Collection[str] = (),
+) -> None:
     try:
-        documents.values(join(folder, item.name), item.dims, values, item.attrs)
+        documents.values(join(folder, item.name), item.dims, values, item.attrs, growing)
     except Refused:
         raise
     except (TypeError, ValueError) as error:

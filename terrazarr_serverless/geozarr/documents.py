@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import base64
+import functools
+import json
+import math
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,11 @@ import zarr
 from zarr.storage import MemoryStore
 
 from ..model.jsonio import strict
+from ..model.keys import ROOT
+
+_GROWING_CHUNK, _AXIS_CHUNK = 1024, 2**20
+_EVERY_CHUNK = {"write_empty_chunks": True}
+"""So that each replaces that of an earlier edition."""
 
 
 def fill_attribute(value: Any, dtype: str | np.dtype) -> Any:
@@ -40,9 +48,18 @@ class Documents:
         )
 
     def values(
-        self, path: str, dims: Sequence[str], values: np.ndarray, attrs: dict[str, Any]
+        self,
+        path: str,
+        dims: Sequence[str],
+        values: np.ndarray,
+        attrs: dict[str, Any],
+        growing: Collection[str] = (),
     ) -> None:
-        """A small array in one chunk. A _FillValue among `attrs` is a plain number."""
+        """A small array. A _FillValue among `attrs` is a plain number.
+
+        Along the `growing` dimensions its chunks do not depend on its length, so that a reader
+        which holds an earlier edition's metadata can still read them.
+        """
         if values.dtype.kind in "OSU":
             texts = [strict(item) for item in values.ravel().tolist()]
             texts = ["" if text is None else str(text) for text in texts]
@@ -54,13 +71,36 @@ class Documents:
         fill = attrs.pop("_FillValue", None)
         if fill is not None and values.dtype.kind in "biufc":
             attrs["_FillValue"] = fill_attribute(fill, values.dtype)
-        chunks = tuple(max(size, 1) for size in values.shape)
-        array = self.array(path, dims, attrs, shape=values.shape, dtype=dtype, chunks=chunks)
-        array[...] = values
+        grows = [dim in growing for dim in dims]
+        chunks = [max(size, 1) for size in values.shape]
+        room = _GROWING_CHUNK // math.prod(n for n, g in zip(chunks, grows, strict=True) if not g)
+        for axis in np.flatnonzero(grows):
+            chunks[axis], room = max(room, 1), min(room, 16)
+        # Format 1's chunks had the array's length. Other keys let those stay until the root moves.
+        keys = {"name": "default", "separator": "." if any(grows) else "/"}
+        form = {"chunks": chunks, "chunk_key_encoding": keys, "config": _EVERY_CHUNK}
+        self.array(path, dims, attrs, shape=values.shape, dtype=dtype, **form)[...] = values
+
+    def centres(
+        self, path: str, size: int, origin: float, step: float, attrs: dict[str, Any]
+    ) -> None:
+        """The coordinate of an axis, made a chunk at a time, as it may be very long."""
+        chunk, dims = min(size, _AXIS_CHUNK), (path.rpartition("/")[2],)
+        form = {"shape": (size,), "dtype": "float64", "chunks": (chunk,), "config": _EVERY_CHUNK}
+        array = self.array(path, dims, attrs, **form)
+        for start in range(0, size, chunk):
+            indices = np.arange(start, min(start + chunk, size))
+            array[start : start + chunk] = origin + (indices + 0.5) * step
 
     def consolidated(self) -> dict[str, bytes]:
         """Every object by key, with the metadata of all in the root's too."""
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata")
             zarr.consolidate_metadata(self._store)
-        return {key: buffer.to_bytes() for key, buffer in self._objects.items()}
+        objects = {key: buffer.to_bytes() for key, buffer in self._objects.items()}
+        # Indented, the root is half of what a browser fetches for its first picture.
+        compact = functools.partial(json.dumps, separators=(",", ":"))
+        return {
+            key: compact(json.loads(data)).encode() if key.endswith(ROOT) else data
+            for key, data in objects.items()
+        }

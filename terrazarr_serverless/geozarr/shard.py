@@ -18,6 +18,25 @@ def chunks_per_shard(level_shape: tuple[int, int], chunk: int, shard: int) -> tu
     return rows, cols
 
 
+def index_bytes(chunks: tuple[int, int]) -> int:
+    """The length of a shard's index with its checksum, which end the shard."""
+    return 16 * chunks[0] * chunks[1] + 4
+
+
+def parse_index(tail: bytes, chunks: tuple[int, int]) -> dict[tuple[int, int], range]:
+    """Where each stored chunk lies. Nothing, if the index is damaged."""
+    if tail[-4:] != google_crc32c.value(tail[:-4]).to_bytes(4, "little"):
+        return {}
+    if len(tail) != index_bytes(chunks):
+        return {}
+    entries = np.frombuffer(tail[:-4], "<u8").reshape(-1, 2).tolist()
+    return {
+        divmod(number, chunks[1]): range(start, start + size)
+        for number, (start, size) in enumerate(entries)
+        if start != _ABSENT
+    }
+
+
 class ShardWriter:
     """Chunks lie in the order in which they are added, followed by the index and its checksum."""
 

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
+from ..driver.pending import Record, objects_of
 from ..errors import Fault, Refused, RunFailed
 from ..executors.scheduler import Pool, Scheduler, Work
-from ..ledger.ledger import POINTS, Ledger, read_manifest
+from ..ledger.ledger import Ledger, LedgerId, read_manifest
 from ..ledger.manifest import Manifest
 from ..model.keys import ROOT, Written, join
+from ..plan.prepass import prepass_folders
 from ..plan.stages import Stage, stages_of
 from ..storage import Location
 from ..worker.checksums import check_objects
 
-_RECORDS_AT_ONCE = 1000
 _CHECK_BYTES, _CHECK_OBJECTS = 2**29, 100
 """What one task of a deep check reads, at most."""
 
@@ -30,19 +30,19 @@ def _open(output: Location) -> tuple[Ledger, Manifest]:
         raise Refused(str(fault)) from fault
     if manifest is None:
         raise Refused(f"{output.url} holds no run of terrazarr-serverless: check the path.")
-    return Ledger(storage, manifest.run), manifest
+    return Ledger(storage, LedgerId.of(manifest)), manifest
 
 
 def status(output: Location) -> dict[str, Any]:
     ledger, manifest = _open(output)
-    is_complete, failures = ledger.is_complete(), ledger.failures()
-    maps = []
-    for grid in stages_of(manifest):
-        done = _recorded(ledger, grid)
-        failures = [f for f in failures if f["map"] != grid.name or not done[f["task"]]]
-        maps.append({"map": grid.name, "tasks_done": int(done.sum()), "tasks_total": len(grid)})
+    failures, maps = ledger.failures(), []
+    for stage in stages_of(manifest):
+        done = {number for number, _ in _records(ledger, stage)}
+        failures = [f for f in failures if f["map"] != stage.name or f["task"] not in done]
+        maps.append({"map": stage.name, "tasks_done": len(done), "tasks_total": len(stage)})
     return {
-        "state": "complete" if is_complete else "unfinished",
+        "state": _state(ledger, manifest),
+        "edition": manifest.edition,
         "tasks_done": sum(row["tasks_done"] for row in maps),
         "tasks_total": sum(row["tasks_total"] for row in maps),
         "maps": maps,
@@ -52,28 +52,35 @@ def status(output: Location) -> dict[str, Any]:
     }
 
 
-def _recorded(ledger: Ledger, grid: Stage) -> Any:
-    done = grid.wanted & False
-    for number, _ in ledger.records(grid.name, grid.numbers):
-        done[number] = True
-    return done
+def _state(ledger: Ledger, manifest: Manifest) -> str:
+    if manifest.void or not ledger.has_root():
+        return "unfinished"
+    if ledger.was_committed():
+        return "complete"
+    return "updating" if manifest.edition > 1 else "unfinished"
+
+
+def _records(ledger: Ledger, stage: Stage) -> Iterator[tuple[int, Record]]:
+    for name, digest in ledger.records(stage.name, stage.splits):
+        if (number := stage.number_of(name)) is not None and stage.wanted[number]:
+            yield number, Record(stage.name, name, digest)
 
 
 def verify(output: Location, pool: Pool | None = None, retries: int = 5) -> dict[str, Any]:
     """Compare the objects with the ledger by size, and by checksum if given workers."""
     ledger, manifest = _open(output)
-    lost = [ROOT] if ledger.has_lost_root() else []
-    if not (lost or ledger.is_complete()):
-        raise Refused(
-            f"{output.url} is unfinished: run the conversion with --resume before verifying it."
-        )
+    if not ledger.was_committed():
+        flag = "--update" if manifest.edition > 1 else "--resume"
+        raise Refused(f"{output.url} is unfinished: run with {flag} before verifying it.")
+    lost = [] if ledger.has_root() else [ROOT]
     storage = ledger.storage
     found: dict[str, list[str]] = {"missing": lost, "damaged": [], "unexpected": []}
     expected = {item.key: item for item in _expected(ledger, manifest, found["missing"])}
     total, intact = len(expected), []
-    for folder in (*_array_folders(manifest), POINTS):
+    others = prepass_folders(part.layer for part in manifest.parts)
+    for folder in (*_array_folders(manifest), *others):
         sizes = {entry.key: entry.size for entry in storage.scan(folder)}
-        if folder != POINTS and sizes.pop(join(folder, ROOT), None) is None:
+        if folder not in others and sizes.pop(join(folder, ROOT), None) is None:
             found["missing"].append(join(folder, ROOT))
         for key, size in sizes.items():
             if (item := expected.pop(key, None)) is None:
@@ -91,21 +98,17 @@ def verify(output: Location, pool: Pool | None = None, retries: int = 5) -> dict
 
 def _array_folders(manifest: Manifest) -> Iterator[str]:
     for layer in (part.layer for part in manifest.parts):
-        for level, output in itertools.product(range(len(layer.levels)), layer.outputs):
-            yield join(layer.group, level, output.name)
+        for level in range(len(layer.levels)):
+            yield from (join(layer.group, level, name) for name in layer.arrays(level))
 
 
 def _expected(ledger: Ledger, manifest: Manifest, missing: list[str]) -> Iterator[Written]:
     """What the records list. A record that is gone is added to `missing`."""
-    for grid in stages_of(manifest):
-        unseen = grid.wanted.copy()
-        records = ledger.records(grid.name, grid.numbers)
-        while batch := list(itertools.islice(records, _RECORDS_AT_ONCE)):
-            unseen[[number for number, _ in batch]] = False
-            named = [(grid.name, *entry) for entry in batch]
-            for record in ledger.storage.each(lambda key: ledger.read_record(*key), named):
-                yield from record["objects"]
-        missing += [f"the record of {grid.task(int(n))}" for n in unseen.nonzero()[0]]
+    for stage in stages_of(manifest):
+        unseen, records = stage.wanted.copy(), list(_records(ledger, stage))
+        unseen[[number for number, _ in records]] = False
+        yield from objects_of(ledger, (record for _, record in records))
+        missing += [f"the record of {stage.describe(int(n))}" for n in unseen.nonzero()[0]]
 
 
 def _damaged(output: Location, objects: list[Written], pool: Pool, retries: int) -> list[str]:

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Corrupt, Denied, Replaced
 from ..model import jsonio
 from ..model.keys import HOME, MANIFEST, ROOT, STATISTICS, Written, join
 from ..storage import Storage
-from ..storage.local import TEMPORARY
 from .manifest import Manifest
 
-POINTS = f"{HOME}/points"
 STAGED = "source"
 """The folder of scratch space that holds a source which was in the driver's memory."""
-
-_DISCARDED = f"{HOME}/discarded"
-_WORKING = (f"{HOME}/parcels", f"{HOME}/scratch", f"{HOME}/failures", TEMPORARY)
-_LISTED_PER_PART = 4000
+COMMITTED = f"{HOME}/committed"
+"""Holds the turn that wrote the root. A root counts only for that one."""
+LISTING = f"{HOME}/listing"
+"""The source's files at the last commit, so that a plan can name those that have changed."""
+KEPT = (f"{HOME}/records", f"{HOME}/summaries")
+WORKING = (f"{HOME}/parcels", f"{HOME}/scratch", f"{HOME}/failures")
+"""What only an unfinished run needs."""
+_KEYS_PER_DELETE = 1000
 
 
 def read_manifest(storage: Storage) -> Manifest | None:
@@ -28,84 +32,111 @@ def read_manifest(storage: Storage) -> Manifest | None:
     return None if data is None else Manifest.parse(data, storage.url_of(MANIFEST))
 
 
-class Ledger:
-    """One run's entries. Nothing in it is ever rewritten with other content, but a failure."""
+@dataclass(frozen=True)
+class LedgerId:
+    """What a worker must know of the manifest, which it never parses."""
 
-    def __init__(self, storage: Storage, run: str) -> None:
-        self.storage, self.run = storage, run
+    format: int
+    run: str
+    turn: str
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> LedgerId:
+        return cls(manifest.format, manifest.run, manifest.turn)
+
+
+class Ledger:
+    """One run's entries. A task is named by its stage and by its name in that stage."""
+
+    def __init__(self, storage: Storage, identity: LedgerId) -> None:
+        self.storage, self.id = storage, identity
 
     def _key(self, kind: str, *parts: object) -> str:
-        return join(HOME, kind, self.run, *parts)
+        return join(HOME, kind, self.id.run, *parts)
 
-    def parcel_key(self, map_name: str, task: int) -> str:
-        return self._key("parcels", map_name, f"{task:09d}")
+    def parcel_key(self, stage: str, task: str) -> str:
+        return self._key("parcels", stage, task)
+
+    def summary_key(self, stage: str, task: str) -> str:
+        """In format 1 the summaries lie in the parcel, and go with it."""
+        return self._key("parcels" if self.id.format == 1 else "summaries", stage, task)
 
     def scratch_key(self, *parts: object) -> str:
         return self._key("scratch", *parts)
 
-    def record_key(self, map_name: str, task: int, digest: int) -> str:
-        return self._key("records", map_name, f"{task:09d}-{digest:016x}")
+    def task_scratch_key(self, stage: str, task: str) -> str:
+        return self.scratch_key(stage, int(task) if self.id.format == 1 else task)
 
-    def begin(self, manifest: Manifest) -> bool:
-        """Put the manifest, unless another run got there first."""
-        return self.storage.create(MANIFEST, jsonio.dumps(manifest))
+    def record_key(self, stage: str, task: str, digest: int) -> str:
+        return self._key("records", stage, f"{task}-{digest:016x}")
+
+    def is_current(self) -> bool:
+        head = jsonio.dumps({"run" if self.id.format == 1 else "turn": self.id.turn})[:-1]
+        return self.storage.read_if_present(MANIFEST, 0, len(head)) == head
 
     def require_current(self) -> None:
-        head = jsonio.dumps({"run": self.run})[:-1]
-        if self.storage.read_if_present(MANIFEST, 0, len(head)) != head:
-            raise self.replaced()
+        if not self.is_current():
+            raise Replaced(
+                f"{self.storage.url} was removed or taken over by another run: let one run at a "
+                "time write to an output."
+            )
 
-    def replaced(self) -> Replaced:
-        return Replaced(
-            f"{self.storage.url} was removed or taken over by another run: let one run at a time "
-            "write to an output."
-        )
+    def has_root(self) -> bool:
+        return self.storage.stat(ROOT) is not None
+
+    def was_committed(self) -> bool:
+        """Whether this turn's commit has ended. The root may have been lost since."""
+        if self.id.format > 1:
+            return self.storage.read_if_present(COMMITTED) == self.id.turn.encode()
+        if self.was_being_deleted():
+            return False
+        is_swept = next(self.storage.scan(self._key("parcels")), None) is None
+        return self.has_root() or (is_swept and bool(self.storage.stat(join(STATISTICS, ROOT))))
 
     def is_complete(self) -> bool:
-        return self.storage.stat(ROOT) is not None and not self.is_discarded()
+        return self.has_root() and self.was_committed()
 
-    def has_lost_root(self) -> bool:
-        """Whether a commit has ended, sweep and all, and the root has gone since."""
-        was_committed = self.storage.stat(join(STATISTICS, ROOT)) and not self.is_discarded()
-        if not was_committed or self.storage.stat(ROOT):
-            return False
-        return next(self.storage.scan(self._key("parcels")), None) is None
+    def was_being_deleted(self) -> bool:
+        """How format 1 said what `Manifest.void` says."""
+        mark = f"{HOME}/discarded-{self.id.run}"
+        return self.id.format == 1 and self.storage.stat(mark) is not None
 
-    def has_record(self, map_name: str, task: int, digest: int) -> bool:
+    def has_record(self, stage: str, task: str, digest: int) -> bool:
         # Under a policy that allows listing only some prefixes, S3 may deny an absent key.
         with contextlib.suppress(Denied):
-            return self.storage.stat(self.record_key(map_name, task, digest)) is not None
+            return self.storage.stat(self.record_key(stage, task, digest)) is not None
         return False
 
     def write_record(
-        self, map_name: str, task: int, digest: int, objects: Sequence[Written], usage: Any
+        self, stage: str, task: str, digest: int, objects: Sequence[Written], usage: Any
     ) -> None:
         record = {"objects": sorted(objects), "usage": usage}
-        self.storage.write(self.record_key(map_name, task, digest), jsonio.dumps(record))
+        self.storage.write(self.record_key(stage, task, digest), jsonio.dumps(record))
 
-    def read_record(self, map_name: str, task: int, digest: int) -> dict[str, Any]:
-        key = self.record_key(map_name, task, digest)
+    def recorded_objects(self, stage: str, task: str, digest: int) -> list[Written]:
+        key = self.record_key(stage, task, digest)
         try:
-            record = json.loads(self.storage.read(key))
-            return {**record, "objects": [Written(*item) for item in record["objects"]]}
+            return [Written(*item) for item in json.loads(self.storage.read(key))["objects"]]
         except (ValueError, KeyError, TypeError) as error:
             raise Corrupt(
-                f"{self.storage.url_of(key)} is damaged: convert again with --overwrite."
+                f"{self.storage.url_of(key)} is damaged: remove it, and run with --update."
             ) from error
 
-    def records(self, map_name: str, task_numbers: int) -> Iterator[tuple[int, int]]:
-        """Stream the task and digest of each record of a map, from a listing alone."""
-        folder = self._key("records", map_name)
-        step = max(_LISTED_PER_PART, task_numbers // 64)
-        splits = [f"{folder}/{task:09d}" for task in range(step, task_numbers, step)]
-        for entry in self.storage.scan(folder, splits):
-            task, _, digest = entry.key.rpartition("/")[2].partition("-")
-            if task.isdigit() and len(digest) == 16:
-                yield int(task), int(digest, 16)
+    def records(self, stage: str, splits: Sequence[str] = ()) -> Iterator[tuple[str, int]]:
+        """Stream the task and digest of each record of a stage, from a listing alone.
 
-    def write_failure(self, map_name: str, task: int, message: str) -> None:
-        failure = {"map": map_name, "task": task, "message": message}
-        self.storage.write(self._key("failures", f"{map_name}-{task:09d}"), jsonio.dumps(failure))
+        `splits` are names of tasks, at which a long listing is cut.
+        """
+        folder = self._key("records", stage)
+        for entry in self.storage.scan(folder, [join(folder, task) for task in splits]):
+            task, _, digest = entry.key.rpartition("/")[2].rpartition("-")
+            if task and len(digest) == 16:
+                with contextlib.suppress(ValueError):
+                    yield task, int(digest, 16)
+
+    def write_failure(self, stage: str, task: int, message: str) -> None:
+        failure = {"map": stage, "task": task, "message": message}
+        self.storage.write(self._key("failures", f"{stage}-{task:09d}"), jsonio.dumps(failure))
 
     def failures(self) -> list[dict[str, Any]]:
         keys = sorted(entry.key for entry in self.storage.scan(self._key("failures")))
@@ -113,23 +144,14 @@ class Ledger:
         return [json.loads(text) for text in texts if text]
 
     def clear_failures(self) -> None:
-        self.storage.clear(self._key("failures"))
+        self.clear(self._key("failures"))
 
-    def sweep(self) -> None:
-        """Remove what only an unfinished run needs."""
-        self.storage.each(self.storage.clear, _WORKING)
+    def delete(self, keys: Iterable[str]) -> None:
+        """A request's worth at a time, and each only while the turn is still ours."""
+        remaining = iter(keys)
+        while batch := list(itertools.islice(remaining, _KEYS_PER_DELETE)):
+            self.require_current()
+            self.storage.delete(batch)
 
-    def is_discarded(self) -> bool:
-        return self.storage.stat(f"{_DISCARDED}-{self.run}") is not None
-
-    def discard(self, manifest: Manifest) -> None:
-        """Delete the run. Wherever this is cut short, no reader or resume trusts what is left."""
-        storage, mark = self.storage, f"{_DISCARDED}-{self.run}"
-        storage.write(mark, b"")
-        storage.delete([ROOT])
-        storage.delete(join(group, ROOT) for group in manifest.groups)
-        for folder in (f"{HOME}/records", STATISTICS, POINTS, *manifest.folders):
-            storage.clear(folder)
-        self.sweep()
-        storage.delete([mark])
-        storage.delete([MANIFEST])
+    def clear(self, folder: str) -> None:
+        self.delete(entry.key for entry in self.storage.scan(folder))

@@ -6,85 +6,18 @@ import base64
 import json
 import math
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import Corrupt, Refused
 from ..model import jsonio
-from ..model.grid import Axis, Channels
-from ..model.rule import Rule
-from ..model.source import Layout
-from ..points.cloud import Cloud
+from ..model.layer import Layer, Storing, Windows
 
-FORMAT = 1
+__all__ = ["FORMAT", "Layer", "LayerPlan", "Manifest", "Storing", "Windows"]
 
-
-@dataclass(frozen=True)
-class OutputVariable:
-    """A variable of the pyramid."""
-
-    name: str
-    rule: Rule
-    sample_step: int
-    band: int | None = None
-    is_mask: bool = False
-
-    def own(self, channel: tuple[Any, ...]) -> tuple[Any, ...]:
-        """The variable's part of anything that has one item for each source channel dimension."""
-        return () if self.is_mask else channel if self.band is None else channel[:-1]
-
-    def takes(self, channel: tuple[int, ...]) -> bool:
-        return not any(channel) if self.is_mask else self.band in (None, *channel[-1:])
-
-
-@dataclass(frozen=True)
-class Windows:
-    """How a layer is cut into tasks."""
-
-    side: int
-    """Pixels along a window of map 0."""
-    channels: tuple[int, ...]
-    """A window's extent along each channel dimension."""
-    slab: tuple[int, ...] | None = None
-    """If the layer is re-tiled first: what a task of that map reads, in whole source blocks."""
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A raster of the source, and the variables that are made from it."""
-
-    group: str
-    layout: Layout
-    rows: Axis
-    cols: Axis
-    levels: tuple[tuple[int, int], ...]
-    outputs: tuple[OutputVariable, ...]
-    absent: str
-    """The value of pixels that the source does not store."""
-    skips_absent: bool
-    """Whether such pixels leave no trace in the pyramid, so that nothing need visit them."""
-    cloud: Cloud | None = None
-
-    @property
-    def channel_shape(self) -> tuple[int, ...]:
-        return self.layout.shape[:-2]
-
-    def planes(self, channels: Channels) -> Iterator[tuple[OutputVariable, tuple[int, ...]]]:
-        """Each variable and source channel among `channels`, always in the same order."""
-        for channel in product(*channels):
-            yield from ((output, channel) for output in self.outputs if output.takes(channel))
-
-    def is_masked(self, channel: tuple[int, ...]) -> bool:
-        return self.layout.masked and channel[-1:] != (self.layout.alpha,)
-
-    def has_zero_background(self, output: OutputVariable, channel: tuple[int, ...]) -> bool:
-        """Whether the pixels that no task visits are valid zeros, and not nodata."""
-        unmasked = not output.is_mask and not self.is_masked(channel)
-        return unmasked and output.rule.zero_is_background
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -94,37 +27,50 @@ class LayerPlan:
     layer: Layer
     windows: Windows
     occupied: str
-    """One bit for each window of map 0, set if it has a task."""
+    """One bit for each window, set if it has a task. A window that has had one keeps it."""
     occupied_slabs: str | None = None
+    """The same for the tasks of the layer's prepass. None if there is none, or all have one."""
+    epoch: int = 0
+    """Part of every digest. It goes up when all must be made again though no input changed."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What an update must find unchanged, beside the layer: its place, dimensions and packing."""
+    usage: str = ""
+    """A hash of `Raster.usage`."""
 
 
-@dataclass(frozen=True)
-class Storing:
-    """How chunks are stored."""
-
-    chunk: int
-    shard: int
-    sharded: bool
-    codec: dict[str, Any] | None
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
+    turn: str
+    """Names the right to write: see `ledger.turns`. It is first in the JSON, so that one short
+    read tells whether it is still ours.
+    """
     run: str
-    """First in the JSON, so that a worker can check it with one short read."""
+    """Names the records. An update keeps it."""
     format: int
     written_by: str
     source: str
-    source_print: str
-    """A hash of the source's metadata."""
-    pixel_print: str
-    """A hash of what the options make of it."""
+    source_fingerprint: str
+    """A hash of the source's attributes and coordinates."""
+    inputs_fingerprint: str = ""
+    """A hash of all tasks' digests."""
     options: dict[str, Any]
     storing: Storing
     folders: tuple[str, ...]
     """Every folder of levels or of other variables that the run writes."""
     groups: tuple[str, ...]
+    names: tuple[str, ...] = ()
+    """Of all arrays that it writes in the folders of levels."""
+    edition: int = 1
+    prunes: bool = False
+    """Whether earlier editions have objects that no task of this one owns."""
+    void: Literal["deleting", "copying"] | None = None
+    """Set while the output's objects are no run's, which this manifest then only names."""
     parts: tuple[LayerPlan, ...]
+
+    def dumps(self) -> bytes:
+        fields = jsonio.strict(self)
+        fields["source_print"] = fields.pop("source_fingerprint")
+        return jsonio.dumps(fields)
 
     @classmethod
     def parse(cls, data: bytes, url: str) -> Manifest:
@@ -135,6 +81,9 @@ class Manifest:
                     f"{url} was written by terrazarr-serverless {fields['written_by']}, in a "
                     "newer format: upgrade to that version."
                 )
+            if fields["format"] == 1:
+                _from_format_1(fields)
+            fields["source_fingerprint"] = fields.pop("source_print")
             return jsonio.load(cls, fields)
         except Refused:
             raise
@@ -142,6 +91,16 @@ class Manifest:
             raise Corrupt(
                 f"{url} is damaged: remove the output yourself, or choose another."
             ) from error
+
+
+def _from_format_1(fields: dict[str, Any]) -> None:
+    del fields["pixel_print"]
+    fields["turn"] = fields["run"]
+    # It could not tell a fill value of 0 from none.
+    fields["options"]["fill_value"] = fields["options"]["fill_value"] or None
+    for layer in (part["layer"] for part in fields["parts"]):
+        if settings := layer.pop("cloud"):
+            layer["prepass"] = {"name": "bucket", **settings}
 
 
 def pack_bits(bits: np.ndarray) -> str:

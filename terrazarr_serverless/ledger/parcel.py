@@ -1,40 +1,52 @@
-"""A parcel: what a task hands to the task above it.
+"""What a task hands to the task above it, in two objects of one form.
 
-It is a run of blobs, then a JSON index of them, the index's length, and a CRC-32C of it all.
+Its *parcel* holds the chunks whose shards a later task owns, and goes at the commit. Its
+*summaries* hold its statistics and its top states, and stay, so that an update need not run it
+again. The form is a run of blobs, a JSON index of them, the index's length, and a CRC-32C.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import google_crc32c
+import numcodecs
+import numcodecs.blosc
 import numpy as np
 
 from ..errors import Corrupt, Missing
 from ..pixels.methods import State
-from ..pixels.statistics import Moments
+from ..pixels.statistics import COARSEST, Moments, Sample
 from ..storage import Storage
 
-_REMEDY = "so the overviews above it cannot be built: start anew with --overwrite."
+REMEDY = "so the overviews above it cannot be built: start anew with --overwrite."
+_CODEC = numcodecs.Blosc("lz4", 5)
 
 
 class Summary(NamedTuple):
     """What is handed up for one channel of one variable, beside its chunks."""
 
     moments: Moments
-    sample: Sequence[np.ndarray]
-    """In one piece or more, since joining a large one costs a copy."""
+    sample: Sample
     state: State | None
     with_data: int
     blanked: int
 
 
+def chunk_checksum(checksum: int, row: int, col: int, encoded: bytes) -> int:
+    """Extends the checksum of a run of chunks, by which they are known again in their shard."""
+    return google_crc32c.extend(
+        google_crc32c.extend(checksum, struct.pack("<QQ", row, col)), encoded
+    )
+
+
 class ParcelWriter:
     def __init__(self, storage: Storage, key: str) -> None:
         self.upload = storage.upload(key)
-        self._index: dict[str, list[Any]] = {"chunks": [], "summaries": []}
+        self._index: dict[str, list[Any]] = {"chunks": [], "summaries": [], "handed": []}
         self._size = self._checksum = 0
 
     def _blob(self, data: bytes) -> tuple[int, int]:
@@ -43,24 +55,28 @@ class ParcelWriter:
         self._size += len(data)
         return self._size - len(data), self._size
 
-    def _array(self, pieces: Sequence[np.ndarray]) -> list[Any]:
-        """Of pieces that follow each other along their first axis."""
-        start, first = self._size, pieces[0]
-        for piece in pieces:
-            self._blob(piece.tobytes())
-        return [first.dtype.str, (sum(map(len, pieces)), *first.shape[1:]), start, self._size]
+    def _array(self, array: np.ndarray) -> list[Any]:
+        numcodecs.blosc.use_threads = False
+        packed = _CODEC.encode(np.ascontiguousarray(array)) if array.size else b""
+        return [array.dtype.str, array.shape, *self._blob(packed), bool(packed)]
 
-    def add_chunk(self, plane: int, level: int, row: int, col: int, encoded: bytes) -> None:
-        self._index["chunks"].append([plane, level, row, col, *self._blob(encoded)])
+    def add_chunk(self, index: int, level: int, row: int, col: int, encoded: bytes) -> None:
+        """`index` is that of an `ArraySlice` of the task."""
+        self._index["chunks"].append([index, level, row, col, *self._blob(encoded)])
+
+    def add_handed(self, index: int, level: int, checksum: int) -> None:
+        """Note beside the summaries that the parcel holds chunks of a level."""
+        self._index["handed"].append([index, level, checksum])
 
     def add_summary(self, summary: Summary) -> None:
         """One for each plane, in order."""
         moments, sample, state, *counts = summary
-        arrays = state and [self._array([part]) for part in state]
-        self._index["summaries"].append([moments, self._array(sample), arrays, *counts])
+        arrays = state and [self._array(part) for part in state]
+        pieces = {spacing: self._array(piece) for spacing, piece in sample.items()}
+        self._index["summaries"].append([moments, pieces, arrays, *counts])
 
     def seal(self) -> None:
-        """The parcel appears when its upload is committed."""
+        """The object appears when its upload is committed."""
         index = json.dumps(self._index, separators=(",", ":")).encode()
         self._blob(index + len(index).to_bytes(8, "little"))
         self.upload.write(self._checksum.to_bytes(4, "little"))
@@ -71,22 +87,36 @@ class Parcel:
         try:
             data = self._data = storage.read(key)
         except Missing:
-            raise Missing(f"The parcel {storage.url_of(key)} is gone, {_REMEDY}") from None
+            raise Missing(f"{storage.url_of(key)} is gone, {REMEDY}") from None
         # The CRC-32C of any bytes followed by their own is this constant.
         if len(data) < 12 or google_crc32c.value(data) != 0x48674BC7:
-            raise Corrupt(f"The parcel {storage.url_of(key)} is damaged, {_REMEDY}")
+            raise Corrupt(f"{storage.url_of(key)} is damaged, {REMEDY}")
         self._index = json.loads(data[-12 - int.from_bytes(data[-12:-4], "little") : -12])
 
     def chunks(self) -> Iterator[tuple[int, int, int, int, bytes]]:
-        """Plane, level, row, column and encoded bytes; each level's in quadtree order."""
-        for plane, level, row, col, start, stop in self._index["chunks"]:
-            yield plane, level, row, col, self._data[start:stop]
+        """Index, level, row, column and encoded bytes; each level's in quadtree order."""
+        for index, level, row, col, start, stop in self._index["chunks"]:
+            yield index, level, row, col, self._data[start:stop]
 
-    def _array(self, dtype: str, shape: list[int], start: int, stop: int) -> np.ndarray:
-        return np.frombuffer(memoryview(self._data)[start:stop], dtype).reshape(shape)
+    @property
+    def handed(self) -> list[list[int]]:
+        """Index, level and checksum of each run of chunks that went into the task's parcel."""
+        return self._index.get("handed", [])
 
-    def summaries(self) -> Iterator[Summary]:
-        """Their arrays are views, which keep the whole parcel in memory."""
-        for moments, sample, arrays, with_data, blanked in self._index["summaries"]:
+    def _array(
+        self, dtype: str, shape: list[int], start: int, stop: int, is_packed: bool = False
+    ) -> np.ndarray:
+        data = memoryview(self._data)[start:stop]
+        numcodecs.blosc.use_threads = False
+        return np.frombuffer(_CODEC.decode(data) if is_packed else bytes(data), dtype).reshape(
+            shape
+        )
+
+    def summaries(self, step: int = 1) -> Iterator[Summary]:
+        """With their samples thinned to every `step`-th row and column."""
+        for moments, pieces, arrays, *counts in self._index["summaries"]:
+            if isinstance(pieces, list):  # Format 1 could not thin a sample.
+                pieces = {COARSEST: pieces}
+            sample = {int(n): self._array(*piece) for n, piece in pieces.items() if int(n) >= step}
             state = arrays and tuple(self._array(*array) for array in arrays)
-            yield Summary(Moments(*moments), [self._array(*sample)], state, with_data, blanked)
+            yield Summary(Moments(*moments), sample, state, *counts)

@@ -8,16 +8,13 @@ Everything here is as the source stores it: the planner turns the raster north-u
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from ..storage import Location, Storage
 from .grid import Box, Channels, Grid
-
-if TYPE_CHECKING:
-    from ..points.cloud import Cloud
 
 Scalar = bool | int | float | complex
 Attrs = dict[str, Any]
@@ -30,7 +27,10 @@ class Stored(NamedTuple):
     channels: Channels | None
     """None for all."""
     stamp: str
-    """Names the object and its version. A task is done again if one under it changes."""
+    """Names the object and its version. A task is done again if one under it changes.
+
+    With none, this is a note: its `usage` counts in the digests, and it occupies no window.
+    """
     size: int
     """Stored bytes under `box`, for the cost estimate."""
     usage: str = ""
@@ -77,6 +77,8 @@ class Variable:
     """Classes default to `mode`. A mask is `Pixels.mask` itself, with dimensions (y, x)."""
     band: int | None = None
     """Set if this is one index of the raster's last channel dimension, which it then lacks."""
+    default_fill: Scalar | None = None
+    """NetCDF's value for what was never written. It is invalid, but is not the store's nodata."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Layout:
     """All that a worker needs to read a raster. It is stored in the manifest, as JSON."""
 
     reader: str
-    """The package of `sources` whose module `reader` reads it."""
+    """The package of `sources` whose module `reader` reads it, or another module in full."""
     location: Location | None
     """None for a raster that `Source.stage` puts into the run's scratch space."""
     shape: tuple[int, ...]
@@ -101,6 +103,19 @@ class Layout:
     detail: dict[str, Any] = field(default_factory=dict)
     """The reader's own. It does not grow with the raster: that is what read plans are for."""
 
+    reader_bytes: int = 0
+    """The memory that an open reader holds, beside the pixels: a pickle, a cache."""
+    read_bytes: int = 0
+    """The same for each read under way."""
+    pixel_seconds: float = 0.0
+    """The processor time that making one pixel takes, where that is more than decoding it."""
+    wraps: tuple[str, ...] = ()
+    """The readers that its reader opens."""
+
+    def bare(self) -> Layout:
+        """With no storage options: they may change at a resume, so they travel with each call."""
+        return replace(self, location=self.location and replace(self.location, options={}))
+
 
 @dataclass(frozen=True)
 class Raster:
@@ -116,10 +131,13 @@ class Raster:
     """What else every pixel depends on, so that all are made again if it changes. None stands for
     `absent`. An update does not look at `Layout.detail`.
     """
-    cloud: Cloud | None = None
-    """Set if the pixels are cells that workers fill from points."""
-    columns: tuple[Raster, ...] = ()
-    """The rasters of one row behind `Cloud.columns`."""
+    prepass: dict[str, Any] | None = None
+    """Set if a stage before the windows makes the pixels out of `inputs`: the `name` of a
+    `plan.prepass.Prepass`, and its settings as JSON.
+    """
+    inputs: tuple[Raster, ...] = ()
+    format_1_stamp: str | None = None
+    """Set where format 1 saw one object of this stamp, and the inventory now tells its blocks."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +168,10 @@ class Group:
     attrs: Attrs = field(default_factory=dict)
     control_points: Attrs | None = None
     """Attributes for `spatial_ref` of a raster placed by ground control points alone."""
+    rpcs: Attrs | None = None
+    """Rational polynomial coefficients of a raster with no transform, as rasterio has them."""
+    lonlat: tuple[np.ndarray, np.ndarray] | None = None
+    """Degrees at each pixel's centre of a curvilinear grid, as (rows, columns)."""
 
 
 @dataclass(frozen=True)

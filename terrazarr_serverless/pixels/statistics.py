@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from bisect import bisect_left
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,13 @@ from .tile import Tile, select
 
 PERCENTILES = (1, 2, 5, 25, 50, 75, 95, 98, 99)
 SAMPLE_POSITIONS = 2**23
+COARSEST = 2**25
+FINEST_HANDED_ON = 8
+"""Follow-up tasks hand on every 8th row and column of a sample at most: the ledger keeps each
+copy. A raster that is sampled more finely is small, so the commit reads that from its windows.
+"""
+Sample = dict[int, np.ndarray]
+"""Sampled values, by the greatest power of two that divides both their row and their column."""
 _ONES = np.ones(256, np.float32)
 
 
@@ -41,12 +47,23 @@ class Moments(NamedTuple):
 
 
 def sample_step(channels: int, height: int, width: int) -> int:
-    """The least s for which every s-th row and column leave at most `SAMPLE_POSITIONS`."""
+    """The least power of two s for which every s-th row and column leave `SAMPLE_POSITIONS`.
 
-    def fits(step: int) -> bool:
-        return channels * ceil_div(height, step) * ceil_div(width, step) <= SAMPLE_POSITIONS
+    Being one, the sample of a store with more channels is a part of the one that it had.
+    """
+    step = 1
+    while step < max(height, width) and (
+        channels * ceil_div(height, step) * ceil_div(width, step) > SAMPLE_POSITIONS
+    ):
+        step *= 2
+    return step
 
-    return 1 + bisect_left(range(1, max(height, width)), True, key=fits)
+
+@functools.lru_cache(maxsize=1024)
+def _spacings(start: int, size: int, step: int) -> np.ndarray:
+    """For each sampled index of start..start+size, the exponent of its `Sample` key."""
+    indices = np.arange(start + -start % step, start + size, step) | COARSEST
+    return np.bitwise_count((indices & -indices) - 1)
 
 
 def sample_dtype(dtype: str | np.dtype) -> np.dtype:
@@ -61,6 +78,8 @@ class Tally:
     def __init__(self) -> None:
         self.moments = Moments()
         self.samples: list[np.ndarray] = []
+        self._exponents: list[np.ndarray] = []
+        self._merged: list[Sample] = []
 
     def add(self, tile: Tile, top: int, left: int, step: int) -> None:
         """Count a tile whose first pixel is (top, left)."""
@@ -71,18 +90,34 @@ class Tally:
             values = np.abs(tile.filled(0).astype(np.complex128, copy=False))
         self.moments = self.moments.merge(_moments(values, tile))
         regular = np.s_[-top % step :: step, -left % step :: step]
-        sample = values[regular]
-        sample = sample.flatten() if tile.valid is None else sample[tile.valid[regular]]
-        if sample.size:
-            self.samples.append(sample)
+        if not (sample := values[regular]).size:
+            return
+        spacings = _spacings(top, values.shape[0], step), _spacings(left, values.shape[1], step)
+        exponents = np.minimum.outer(*spacings)
+        valid = None if tile.valid is None else tile.valid[regular]
+        self.samples.append(sample.flatten() if valid is None else sample[valid])
+        self._exponents.append(exponents.ravel() if valid is None else exponents[valid])
 
-    def merge(self, moments: Moments, sample: Iterable[np.ndarray]) -> None:
+    def merge(self, moments: Moments, sample: Sample) -> None:
         self.moments = self.moments.merge(moments)
-        self.samples += (piece for piece in sample if piece.size)
+        self._merged.append(sample)
 
-    def sample(self, dtype: str | np.dtype) -> list[np.ndarray]:
-        """The sample of pixels of `dtype`, in one piece or more."""
-        return self.samples or [np.empty(0, sample_dtype(dtype))]
+    def take_sample(self) -> Sample:
+        """The sample, which the tally then no longer holds."""
+        pieces: dict[int, list[np.ndarray]] = {}
+        for sample in self._merged:
+            for spacing, piece in sample.items():
+                pieces.setdefault(spacing, []).append(piece)
+        if self.samples:
+            values, exponents = np.concatenate(self.samples), np.concatenate(self._exponents)
+            self.samples, self._exponents = [], []
+            while values.size:
+                is_finest = exponents == (least := exponents.min())
+                pieces.setdefault(1 << int(least), []).append(values[is_finest])
+                coarser = np.flatnonzero(~is_finest)
+                values, exponents = values.take(coarser), exponents.take(coarser)
+        self._merged = []
+        return {spacing: np.concatenate(pieces.pop(spacing)) for spacing in sorted(pieces)}
 
 
 def _moments(values: np.ndarray, tile: Tile) -> Moments:

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ledger.manifest import LayerPlan, Storing
+from ..ledger.manifest import LayerPlan
 from ..model.grid import Tiling, ceil_div
+from ..model.layer import Storing
 from . import walk
 from .capacity import Capacity
 from .occupancy import Occupancy
 from .planner import Plan
-from .stages import BUCKET, RETILE, Stage
+from .prepass import prepass_of
+from .stages import WINDOWS, Stage, StageKind
 from .windows import BYTES_PER_SECOND, amplification
 
 _TASK_SECONDS = 0.6
@@ -22,13 +24,13 @@ _TASK_SECONDS = 0.6
 _PYRAMID = 4 / 3
 
 
-def estimate(plan: Plan, maps: Sequence[Stage], capacity: Capacity) -> Counter[str]:
+def estimate(plan: Plan, stages: Sequence[Stage], capacity: Capacity) -> Counter[str]:
     """`source_gets`, `source_bytes`, `gets`, `puts`, `output_bytes`, `tasks` and `seconds`."""
     total: Counter[str] = Counter()
     for index, (part, occupancy) in enumerate(
         zip(plan.manifest.parts, plan.occupancies, strict=True)
     ):
-        tasks = {m.name: int(m.occupied(index).sum()) for m in maps if index in m.cells}
+        tasks = {s.kind: int(s.occupied(index).sum()) for s in stages if index in s.grids}
         total.update(_of_part(part, occupancy, tasks, plan.manifest.storing, capacity))
     return total
 
@@ -36,7 +38,7 @@ def estimate(plan: Plan, maps: Sequence[Stage], capacity: Capacity) -> Counter[s
 def _of_part(
     part: LayerPlan,
     occupancy: Occupancy,
-    tasks: dict[str, int],
+    tasks: dict[StageKind, int],
     storing: Storing,
     capacity: Capacity,
 ) -> dict[str, float]:
@@ -45,7 +47,8 @@ def _of_part(
     pixels = occupancy.stored_pixels if layer.skips_absent else everything
     share = pixels / everything
     rate = amplification(layer, windows) * layer.layout.overread
-    slabs, count = tasks.get(RETILE, 0), sum(tasks.values())
+    prepass, count = prepass_of(layer, windows), sum(tasks.values())
+    slabs = sum(n for kind, n in tasks.items() if kind.depth is None)
     unit = walk.unit_shape(layer, windows)
     units = len(Tiling(layer.levels[0], unit))
     units *= len(Tiling(layer.channel_shape, windows.channels))
@@ -54,23 +57,18 @@ def _of_part(
         if not slabs and unit[1] < layer.cols.stored_size:
             # Only a row of tiles lies end to end.
             reads *= ceil_div(unit[0], layer.layout.block[-2])
-        reads += slabs or tasks["0"]  # Each task reads the header anew.
+        reads += slabs or tasks[WINDOWS]  # Each task reads the header anew.
     objects = _objects(part, occupancy, storing, share)
     checks = objects if storing.sharded else objects / (storing.shard // storing.chunk) ** 2
-    pieces = 2 * units * share if slabs else 0
-    if layer.cloud:
-        reads, pieces = (
-            tasks[BUCKET],
-            (2 * tasks["0"] + 2 * units * share) * layer.cloud.batches.counts[-1],
-        )
-    raw = pixels * np.dtype(layer.layout.dtype).itemsize * (1.5 if slabs else 1)
+    pieces = prepass.window_gets(tasks[WINDOWS], units * share) if prepass else 0
+    raw = pixels * np.dtype(layer.layout.dtype).itemsize * (1.5 if windows.slab else 1)
     return {
         "source_gets": max(occupancy.stored_objects * rate, reads),
         "source_bytes": occupancy.stored_bytes * rate,
-        # A task reads the manifest and looks for its record; its parcel is read once.
-        "gets": 3 * count + checks + pieces,
-        # It writes a parcel or a slab, and a record.
-        "puts": 2 * count + objects,
+        # A task checks its turn three times and looks for its record. What it hands up is read.
+        "gets": 6 * count + checks + pieces,
+        # It writes a parcel, its summaries and a record.
+        "puts": 3 * count + objects,
         "output_bytes": occupancy.stored_bytes * _PYRAMID,
         "tasks": count,
         "seconds": raw / BYTES_PER_SECOND / min(capacity.cpus, 1) + count * _TASK_SECONDS,

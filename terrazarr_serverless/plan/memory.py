@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ledger.manifest import Layer, Storing, Windows
 from ..model.grid import Box, ceil_div
+from ..model.layer import Layer, Storing, Windows
 from ..pixels.statistics import sample_dtype
-from ..points.cloud import Cloud
 from ..storage.local import BUFFER_BYTES
 from . import walk
+from .prepass import prepass_of
 from .task_grid import FAN_IN, last_stage
+from .walk import slab_bytes
 
 PROCESS_BYTES = 130 * 2**20
 """The interpreter, the libraries and their caches."""
-_BYTES_PER_POINT = 96
 
 
 @dataclass(frozen=True)
@@ -32,30 +32,15 @@ class Access:
 
 
 def task_memory(layer: Layer, windows: Windows, storing: Storing, access: Access) -> int:
-    """The most that any task of the layer needs, in any map."""
+    """The most that any task of the layer needs, in any stage."""
     needs = [_reading(layer, windows, storing, access) + _writing(layer, windows, storing, access)]
-    if windows.slab:
-        # The pixels, the source's encoded blocks, and the scratch object.
-        needs.append(slab_bytes(layer, windows.slab) * (2 + access.remote_output))
-    if layer.cloud:
-        needs.append(_bucketing(layer.cloud, access))
+    if prepass := prepass_of(layer, windows):
+        needs.append(prepass.task_bytes(access.remote_output))
     for number in range(1, last_stage(layer, windows) + 1):
         parcel = parcel_bytes(layer, windows, storing, number - 1)
         ahead = walk.reads_ahead(walk.reading_threads(access.remote_output, access.threads), parcel)
         needs.append(parcel * (2 + ahead) + _writing(layer, windows, storing, access, number))
     return PROCESS_BYTES + max(needs)
-
-
-def _bucketing(cloud: Cloud, access: Access) -> int:
-    """The values as read and as stored, whole blocks of x and y, and the sort's arrays."""
-    values = math.prod(cloud.batch) * np.dtype(cloud.columns[2].dtype).itemsize
-    blocks = sum(16 * layout.block[-1] for layout in cloud.columns[:2])
-    return values * (2 + access.remote_output) + blocks + cloud.batch[-1] * _BYTES_PER_POINT
-
-
-def slab_bytes(layer: Layer, slab: tuple[int, ...]) -> int:
-    shape = tuple(map(min, slab, layer.layout.shape))
-    return walk.pixel_bytes(layer, shape[:-2]) * shape[-2] * shape[-1]
 
 
 def _reading(layer: Layer, windows: Windows, storing: Storing, access: Access) -> int:
@@ -70,18 +55,16 @@ def _reading(layer: Layer, windows: Windows, storing: Storing, access: Access) -
         units = walk.units(layer, windows, box, tile)
         held = max(held, walk.most_pixels_held(units))
         largest = max(largest, *(unit.rows.size * unit.cols.size for unit in units))
-    unit_bytes = largest * per_pixel
-    if not windows.slab:
-        unit_bytes = max(unit_bytes, slab_bytes(layer, layer.layout.block))
-    if layer.cloud:
-        # Sums and counts, and one batch's points, which may all lie in one bucket.
-        unit_bytes = largest * (per_pixel + 8 * math.prod(windows.channels))
-        unit_bytes += layer.cloud.batch[-1] * _BYTES_PER_POINT // 2
-    remote = access.remote_output if windows.slab or layer.cloud else access.remote_source
+    if prepass := prepass_of(layer, windows):
+        unit_bytes, remote = prepass.read_bytes(largest), access.remote_output
+    else:
+        unit_bytes = max(largest * per_pixel, slab_bytes(layer, layer.layout.block))
+        remote = access.remote_source
     ahead = walk.reads_ahead(walk.reading_threads(remote, access.threads), unit_bytes)
     ahead = min(ahead, ceil_div(min(windows.side, height) * min(windows.side, width), largest))
     # A read under way holds its encoded bytes beside its pixels.
-    return (held + tile**2) * per_pixel + (2 * ahead + 1) * unit_bytes
+    own = 0 if prepass else layer.layout.reader_bytes + max(ahead, 1) * layer.layout.read_bytes
+    return (held + tile**2) * per_pixel + (2 * ahead + 1) * unit_bytes + own
 
 
 def _level_pixels(layer: Layer, side: int, level: int) -> int:
@@ -102,11 +85,11 @@ def _state_bytes(layer: Layer) -> int:
 
 
 def _sample_bytes(layer: Layer, side: int) -> int:
-    if layer.cloud:
+    if layer.prepass:
         return 0
     step = min(output.sample_step for output in layer.outputs)
     positions = math.prod(ceil_div(min(side, size), step) for size in layer.levels[0])
-    return positions * sample_dtype(layer.layout.dtype).itemsize
+    return positions * (sample_dtype(layer.layout.dtype).itemsize + 1)
 
 
 def parcel_bytes(layer: Layer, windows: Windows, storing: Storing, depth: int) -> int:

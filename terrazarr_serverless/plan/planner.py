@@ -1,28 +1,31 @@
-"""From an output spec to a manifest: a new one, or that of the run which is resumed."""
+"""From an output spec to a manifest: a first one, or one that goes on from an earlier one."""
 
 from __future__ import annotations
 
+import hashlib
 import math
-import uuid
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..errors import Refused
-from ..ledger.manifest import FORMAT, LayerPlan, Manifest, Windows, pack_bits
+from ..ledger.manifest import FORMAT, LayerPlan, Manifest, pack_bits, unpack_bits
+from ..ledger.turns import new_id
 from ..model import jsonio
-from ..model.rule import spell
-from ..options import flag_of
+from ..model.layer import Layer, Windows
 from ..pixels.methods import METHODS
 from ..storage import Location
 from ..version import __version__
 from .capacity import Capacity
+from .differences import all_facts, source_fingerprint, treats_alike
+from .digests import Lister, of_parents
 from .memory import Access, task_memory
-from .occupancy import Occupancy, occupancy
+from .occupancy import Occupancy, occupancy, usage_of
+from .prepass import prepass_of
 from .spec import OutputSpec
-from .stages import BUCKET, RETILE, Stage, Task
-from .task_grid import stored_boxes
+from .stages import WINDOWS, Stage, StageKind, stages_of
+from .task_grid import source_read_plans, window_grid
 from .windows import Chooser, amplification, check_task_count, too_little_memory
 
 
@@ -31,7 +34,9 @@ class Plan:
     spec: OutputSpec
     manifest: Manifest
     occupancies: tuple[Occupancy, ...]
-    """One for each part, from today's listing."""
+    """One for each layer, from today's listing."""
+    files: dict[str, int]
+    """See `Lister.files`."""
     task_memory_bytes: int
     is_roomy: bool
     """Whether that includes tiles of several chunks, which are quicker."""
@@ -43,20 +48,61 @@ class Plan:
         rates = [amplification(p.layer, p.windows) * p.layer.layout.overread for p in parts]
         return float(np.average(rates, weights=[s.stored_bytes + 1 for s in self.occupancies]))
 
-    def read_plans(self, task: Task) -> list[Any]:
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_of(self.manifest)
+
+    @cached_property
+    def _digests(self) -> dict[tuple[StageKind, int], np.ndarray]:
+        """By stage and layer. A follow-up task's digest is made of its children's."""
+        found: dict[tuple[StageKind, int], np.ndarray] = {}
+        for before, stage in zip([self.stages[0], *self.stages], self.stages, strict=False):
+            for index in stage.grids:
+                today = self.occupancies[index]
+                if stage.kind == WINDOWS:
+                    digests = today.windows.digests
+                elif today.prepass and stage.kind.depth is None:
+                    digests = today.prepass.digests
+                else:
+                    digests = of_parents(found[before.kind, index], before.occupied(index))
+                    digests *= self.manifest.format > 1
+                found[stage.kind, index] = digests
+        return found
+
+    def digest(self, stage: Stage, number: int) -> int:
+        index, cell = stage.locate(number)
+        return int(self._digests[stage.kind, index].flat[cell])
+
+    def read_plans(self, stage: Stage, number: int) -> list[Any]:
         """What a task must know of today's listing."""
-        raster, (channels, box) = self.spec.rasters[task.part_index], task.region
-        if task.map.name == BUCKET:
-            own = (), (), channels
-            pairs = zip(raster.columns, own, strict=True)
-            return [
-                [each.inventory.read_plan(part, box), spell(each.absent)] for each, part in pairs
-            ]
-        if task.reads_source or (raster.cloud and task.map.name == "0"):
-            return [
-                raster.inventory.read_plan(channels, b) for b in stored_boxes(task.part.layer, box)
-            ]
-        return []
+        task, raster = stage.task(number), self._rasters[stage.locate(number)[0]]
+        if task.prepass is None:
+            return [] if task.depth else source_read_plans(task.layer, raster, *task.region)
+        return task.prepass.read_plans(raster, *task.region) if task.kind.depth is None else []
+
+    def feeders(self, stage: Stage, number: int) -> list[tuple[Stage, int]]:
+        """The tasks of a prepass whose objects a window reads."""
+        index, cell = stage.locate(number)
+        if stage.kind != WINDOWS or not (prepass := self._prepasses[index]):
+            return []
+        first = next(each for each in self.stages if each.name == prepass.name)
+        cells = prepass.feeders(self._rasters[index], *stage.grids[index].region(cell))
+        numbers = (first.offsets[index] + cell for cell in cells)
+        return [(first, number) for number in numbers if first.wanted[number]]
+
+    def takes(self, stage: Stage, number: int) -> list[tuple[int, str]]:
+        """See `Call.takes`."""
+        if stage.kind.depth:
+            return stage.children(number)
+        return [(first.locate(n)[1], first.name_of(n)) for first, n in self.feeders(stage, number)]
+
+    @cached_property
+    def _rasters(self) -> list[Any]:
+        return self.spec.rasters
+
+    @cached_property
+    def _prepasses(self) -> list[Any]:
+        return [prepass_of(part.layer, part.windows) for part in self.manifest.parts]
 
 
 def new_plan(spec: OutputSpec, output: Location, capacity: Capacity) -> Plan:
@@ -65,98 +111,161 @@ def new_plan(spec: OutputSpec, output: Location, capacity: Capacity) -> Plan:
         Chooser(layer, spec.storing, access, capacity).choose(spec.options.window_shards)
         for layer in spec.layers
     ]
-    check_task_count(spec.layers, windows)
-    occupancies = _occupancies(spec, windows)
-    parts = [
-        LayerPlan(layer, w, pack_bits(s.occupied), pack_bits(s.first_occupied) if w.slab else None)
-        for layer, w, s in zip(spec.layers, windows, occupancies, strict=True)
-    ]
+    parts = [LayerPlan(layer, own, "") for layer, own in zip(spec.layers, windows, strict=True)]
+    plan = _planned(spec, parts, output, capacity)
+    return replace(
+        plan, notices=(*plan.notices, *_sparsity_notices(plan.manifest, plan.occupancies))
+    )
+
+
+def next_plan(
+    spec: OutputSpec, output: Location, capacity: Capacity, earlier: Manifest, was_committed: bool
+) -> Plan:
+    """The plan that brings an output from `earlier` to today's source, in the same windows.
+
+    If nothing has changed, its manifest is `earlier` itself.
+    """
+    old = {part.layer.name: part for part in earlier.parts}
+    parts, prunes = [], earlier.format == 1 or (earlier.prunes and not was_committed)
+    for layer in spec.layers:
+        part = old[layer.name]
+        # A sample can be thinned, but not filled in.
+        is_finer = any(map(int.__lt__, _steps(layer), _steps(part.layer)))
+        starts_anew = is_finer or not (treats_alike(part.layer, layer) and spec.source.resumable)
+        prunes |= starts_anew or _has_shrunk(part, layer)
+        occupied = pack_bits(_occupied_in(part, layer))
+        parts.append(LayerPlan(layer, part.windows, occupied, epoch=part.epoch + starts_anew))
+    plan = _planned(spec, parts, output, capacity)
+    manifest = plan.manifest
+    if _essence(manifest) == _essence(earlier):
+        manifest = replace(earlier, parts=manifest.parts)
+    else:
+        # Whatever an edition has written stays ours to delete.
+        owned: dict[str, Any] = {
+            name: tuple(dict.fromkeys((*getattr(manifest, name), *getattr(earlier, name))))
+            for name in ("folders", "groups", "names")
+        }
+        manifest = replace(
+            manifest,
+            run=earlier.run if earlier.format == FORMAT else manifest.run,
+            edition=earlier.edition + was_committed,
+            prunes=prunes or any(own != getattr(manifest, name) for name, own in owned.items()),
+            **owned,
+        )
+    return replace(
+        plan, manifest=manifest, notices=(*plan.notices, *_window_notices(spec, earlier))
+    )
+
+
+def format_1_plan(spec: OutputSpec, output: Location, capacity: Capacity, run: Manifest) -> Plan:
+    """The plan that resumes a run of format 1 as such. Its manifest is never written."""
+    parts, files = [], dict[str, int]()
+    for part, layer in zip(run.parts, spec.layers, strict=True):
+        steps = zip(layer.outputs, _steps(part.layer), strict=True)
+        outputs = tuple(replace(output, sample_step=step) for output, step in steps)
+        parts.append(replace(part, layer=replace(layer, outputs=outputs)))
+    found = tuple(
+        occupancy(part.layer, part.windows, raster, Lister(1, files), None)
+        for part, raster in zip(parts, spec.rasters, strict=True)
+    )
+    manifest = replace(run, parts=tuple(parts))
+    memory = _memory(manifest, _access(spec, output), capacity)
+    return Plan(spec, manifest, found, files, *memory, (*spec.notices, *_window_notices(spec, run)))
+
+
+def _planned(
+    spec: OutputSpec, drafts: list[LayerPlan], output: Location, capacity: Capacity
+) -> Plan:
+    """Lists the source, and completes each layer's plan by it."""
+    check_task_count(spec.layers, [draft.windows for draft in drafts])
+    parts, found, files, inputs = [], [], dict[str, int](), hashlib.sha256()
+    for draft, raster, facts in zip(drafts, spec.rasters, all_facts(spec), strict=True):
+        today = occupancy(draft.layer, draft.windows, raster, Lister(FORMAT, files), draft.epoch)
+        occupied, first = today.occupied, today.prepass
+        if draft.occupied:
+            occupied = occupied | unpack_bits(draft.occupied, occupied.shape)
+        for grid in filter(None, (today.windows, first)):
+            inputs.update(grid.digests.data)
+        found.append(today)
+        parts.append(
+            replace(
+                draft,
+                occupied=pack_bits(occupied),
+                occupied_slabs=pack_bits(first.occupied) if first else None,
+                facts=facts,
+                usage=jsonio.fingerprint(usage_of(raster)),
+            )
+        )
     manifest = Manifest(
-        run=uuid.uuid4().hex[:16],
+        turn=new_id(),
+        run=new_id(),
         format=FORMAT,
         written_by=__version__,
         source=spec.source.name,
-        source_print=spec.source_print(),
-        pixel_print=spec.pixel_print(),
-        options=_pixel_options(spec),
+        source_fingerprint=source_fingerprint(spec),
+        inputs_fingerprint=inputs.hexdigest()[:32],
+        options=jsonio.strict(spec.options.shaping()),
         storing=spec.storing,
         folders=spec.folders,
         groups=spec.groups,
+        names=spec.names,
         parts=tuple(parts),
     )
-    notices = (*spec.notices, *_sparsity_notices(manifest, occupancies))
-    return Plan(spec, manifest, occupancies, *_memory(manifest, access, capacity), notices)
-
-
-def resumed_plan(
-    spec: OutputSpec, output: Location, manifest: Manifest, capacity: Capacity
-) -> Plan:
-    """The plan of an earlier run, which `difference` has found to be this one."""
     memory = _memory(manifest, _access(spec, output), capacity)
-    windows = [part.windows for part in manifest.parts]
-    occupancies = _occupancies(spec, windows)
-    for name in (RETILE, "0"):
-        grid = Stage(manifest, name)
-        for index in grid.cells:
-            now = (
-                occupancies[index].first_occupied if name == RETILE else occupancies[index].occupied
-            )
-            if (grown := np.flatnonzero(now & ~grid.occupied(index))).size:
-                task = grid.task(grid.offsets[index] + int(grown[0]))
-                raise Refused(
-                    f"The source has changed: it now has data under {task}, which was empty. "
-                    "Start anew with --overwrite."
-                )
-    notices = list(spec.notices)
-    if shards := spec.options.window_shards:
-        side = manifest.storing.shard << (shards.bit_length() - 1)
-        if any(w.side != side for w in windows):
-            notices.append("--window-shards is ignored: a resumed run keeps its windows.")
-    return Plan(spec, manifest, occupancies, *memory, tuple(notices))
+    return Plan(spec, manifest, tuple(found), files, *memory, spec.notices)
+
+
+def _essence(manifest: Manifest) -> Any:
+    """Two plans that agree in this write the same bytes."""
+    layers = [(part.layer.name, part.occupied, _steps(part.layer)) for part in manifest.parts]
+    return manifest.source, manifest.source_fingerprint, manifest.inputs_fingerprint, layers
+
+
+def _steps(layer: Layer) -> list[int]:
+    return [output.sample_step for output in layer.outputs]
+
+
+def _has_shrunk(old: LayerPlan, layer: Layer) -> bool:
+    before, now = (prepass_of(each, old.windows) for each in (old.layer, layer))
+    if before and now and before.folder and len(now.grid) < len(before.grid):
+        return True
+    return any(map(int.__lt__, layer.channel_shape, old.layer.channel_shape))
+
+
+def _occupied_in(old: LayerPlan, layer: Layer) -> np.ndarray:
+    """The windows that had a task, in today's grid. One that is empty now must clear its shards."""
+    grids = [window_grid(each, old.windows) for each in (old.layer, layer)]
+    before, now = ((*grid.channels.counts, *grid.shape[1:]) for grid in grids)
+    shared = tuple(map(slice, map(min, before, now)))
+    bits = np.zeros(now, bool)
+    bits[shared] = unpack_bits(old.occupied, before)[shared]
+    return bits.reshape(grids[1].shape)
+
+
+def _window_notices(spec: OutputSpec, earlier: Manifest) -> list[str]:
+    if not (shards := spec.options.window_shards):
+        return []
+
+    def differs(windows: Windows, layer: Layer) -> bool:
+        side = earlier.storing.shard << (shards.bit_length() - 1)
+        return side != windows.side and min(side, windows.side) < max(layer.levels[0])
+
+    if any(differs(part.windows, part.layer) for part in earlier.parts):
+        return ["--window-shards is ignored: an output keeps the windows of its first run."]
+    return []
 
 
 def require_memory(plan: Plan, capacity: Capacity) -> None:
-    """A resumed run keeps its windows, so they may not fit today's workers."""
+    """An output keeps its windows, so they may not fit today's workers."""
     if plan.task_memory_bytes > capacity.memory_bytes:
-        what, remedy = "A task of the run that is resumed", "start anew with --overwrite"
+        what, remedy = "A task in the windows of this output", "start anew with --overwrite"
         raise too_little_memory(what, plan.task_memory_bytes, capacity, remedy)
-
-
-def difference(spec: OutputSpec, manifest: Manifest) -> str | None:
-    """How this request differs from the one that wrote `manifest`, or None if it does not."""
-    if spec.source.name != manifest.source:
-        return f"the source was {manifest.source}, and is now {spec.source.name}"
-    same_source = spec.source_print() == manifest.source_print
-    if same_source and spec.pixel_print() == manifest.pixel_print:
-        return None
-    changes = [
-        f"{flag_of(name)} was {_shown(manifest.options.get(name))}, and is now {_shown(value)}"
-        for name, value in _pixel_options(spec).items()
-        if value != manifest.options.get(name)
-    ]
-    return "; ".join(changes) or "the source's metadata has changed"
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, dict):
-        value = [f"{key}={item}" if key else item for key, item in value.items()]
-    if value is None or value == []:
-        return "not given"
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)[:80]
-
-
-def _pixel_options(spec: OutputSpec) -> dict[str, object]:
-    return jsonio.strict(spec.options.shaping())
 
 
 def _access(spec: OutputSpec, output: Location) -> Access:
     sources = [raster.layout.location or output for raster in spec.read]
     remote = any(location.scheme != "file" for location in sources)
     return Access(remote, output.scheme != "file", spec.options.threads_per_worker)
-
-
-def _occupancies(spec: OutputSpec, windows: list[Windows]) -> tuple[Occupancy, ...]:
-    return tuple(map(occupancy, spec.layers, windows, spec.rasters))
 
 
 def _memory(manifest: Manifest, access: Access, capacity: Capacity) -> tuple[int, bool]:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ..errors import Refused
 from ..geozarr import codecs
-from ..ledger.manifest import Layer, OutputVariable, Storing
-from ..model import jsonio, limits
+from ..model import limits
 from ..model.keys import join
+from ..model.layer import Layer, OutputVariable, Storing
 from ..model.rule import scalar, spell
-from ..model.source import Carried, Group, Layout, Raster, Source
+from ..model.source import Group, Raster, Source
 from ..options import Options
 from ..pixels.statistics import sample_step
 from ..pixels.tile import is_all
@@ -54,8 +51,8 @@ class OutputSpec:
 
     @property
     def read(self) -> list[Raster]:
-        """What workers take from the source: the rasters, or the columns of points."""
-        return [each for raster in self.rasters for each in raster.columns or (raster,)]
+        """What workers take from the source: the rasters, or the inputs of their prepass."""
+        return [each for raster in self.rasters for each in raster.inputs or (raster,)]
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -70,13 +67,13 @@ class OutputSpec:
         others = [(group.path, item.name) for group in plain for item in group.carried]
         return tuple(join(*parts) for parts in (*levels, *others))
 
-    def source_print(self) -> str:
-        return jsonio.fingerprint([_described(group) for group in self.source.groups])
-
-    def pixel_print(self) -> str:
-        placed = [(p.placement.transform, p.placement.crs) for p in self.pyramids]
-        layers = [(layer.rows, layer.cols, layer.levels, layer.outputs) for layer in self.layers]
-        return jsonio.fingerprint([self.storing, placed, layers])
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of every array in the folders of levels."""
+        names = {item.name for pyramid in self.pyramids for item in pyramid.group.carried}
+        for layer in self.layers:
+            names.update(layer.arrays(0), layer.arrays(1))
+        return tuple(sorted(names | {"x", "y", "spatial_ref"}))
 
 
 def make_spec(source: Source, options: Options) -> OutputSpec:
@@ -100,11 +97,6 @@ def make_spec(source: Source, options: Options) -> OutputSpec:
     return spec
 
 
-def _bare(layout: Layout) -> Layout:
-    """How to reach the source may change at a resume, so it travels with each call."""
-    return replace(layout, location=layout.location and replace(layout.location, options={}))
-
-
 def _layer(
     group: str,
     raster: Raster,
@@ -121,7 +113,7 @@ def _layer(
     dtype = np.dtype(layout.dtype)
     data = [variable for variable in raster.variables if variable.kind != "mask"]
     made = {v.name: rules.make_rule(v, dtype, group, options) for v in data or raster.variables}
-    sampled = (1, raster.cloud.count) if raster.cloud else levels[0]
+    sampled = raster.inputs[-1].layout.shape[-2:] if raster.inputs else levels[0]
     outputs = []
     for variable in raster.variables:
         is_mask = variable.kind == "mask"
@@ -129,12 +121,11 @@ def _layer(
         output = OutputVariable(variable.name, rule, 1, variable.band, is_mask)
         step = sample_step(math.prod(output.own(layout.shape[:-2])), *sampled)
         outputs.append(replace(output, sample_step=step))
-    if cloud := raster.cloud:
-        x, y, own = map(_bare, cloud.columns)
-        cloud = replace(cloud, columns=(x, y, own))
     absent = spell(np.array(raster.absent).astype(dtype))
     rows, cols = placement.rows, placement.cols
-    layer = Layer(group, _bare(layout), rows, cols, levels, tuple(outputs), absent, False, cloud)
+    layer = Layer(
+        group, layout.bare(), rows, cols, levels, tuple(outputs), absent, False, raster.prepass
+    )
     return replace(layer, skips_absent=all(_leaves_no_trace(layer, out) for out in outputs))
 
 
@@ -157,24 +148,3 @@ def _check_method_names(spec: OutputSpec) -> None:
         if key and key not in known:
             listed = ", ".join(join(*variable) for variable in data[:20])
             raise Refused(f"--method names {key!r}, which is no variable: use one of {listed}.")
-
-
-def _described(group: Group) -> Any:
-    rasters = [
-        (
-            {**vars(raster.layout), "location": None},
-            raster.channel_dims,
-            raster.variables,
-            spell(raster.absent),
-        )
-        for whole in group.rasters
-        for raster in (whole, *whole.columns)
-    ]
-    carried = [dataclasses.replace(item, values=_digest(item)) for item in group.carried]
-    return group.path, group.grid, group.attrs, group.control_points, rasters, carried
-
-
-def _digest(item: Carried) -> Any:
-    values = item.values
-    content = jsonio.dumps(values) if values.dtype.kind in "OT" else values.tobytes()
-    return values.dtype.str, values.shape, hashlib.sha256(content).hexdigest()

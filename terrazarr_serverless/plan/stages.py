@@ -1,147 +1,208 @@
-"""The maps of a manifest: which tasks each has, and what a task's integer stands for."""
+"""The stages of a manifest: which tasks each has, and what a task's number stands for."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate
 
 import numpy as np
 
-from ..ledger.manifest import LayerPlan, Manifest, unpack_bits
+from ..ledger.manifest import Manifest, unpack_bits
 from ..model.grid import Box, Channels, morton
-from .task_grid import FAN_IN, TaskGrid, batch_grid, last_stage, slab_grid, window_grid
+from ..model.keys import join
+from ..model.layer import Layer, Storing, Windows
+from .digests import gathered, hashed
+from .prepass import Prepass, prepass_class, prepass_of
+from .task_grid import FAN_IN, TaskGrid, last_stage, window_grid
 
-RETILE = "retile"
-BUCKET = "bucket"
+_LISTED_PER_PART = 4000
+
+
+@dataclass(frozen=True)
+class StageKind:
+    name: str
+    """Its folder in the ledger."""
+    depth: int | None
+    """0 for the windows, 1 and more for the follow-up stages, and None for a prepass."""
+
+    @classmethod
+    def at(cls, depth: int) -> StageKind:
+        return cls(str(depth), depth)
+
+    @property
+    def title(self) -> str:
+        if self.depth is None:
+            return prepass_class(self.name).title
+        return f"Higher overviews, step {self.depth}" if self.depth else "Converting windows"
+
+
+WINDOWS = StageKind.at(0)
 
 
 @dataclass(frozen=True)
 class Task:
-    map: Stage
-    number: int
-    part_index: int
+    """All that a worker is told of the plan."""
+
+    kind: StageKind
+    name: str
+    """Its key in the ledger."""
     cell: int
-    """Its number among its layer's cells."""
+    """Its number in its grid."""
+    layer: Layer
+    windows: Windows
+    storing: Storing
 
-    @property
-    def part(self) -> LayerPlan:
-        return self.map.manifest.parts[self.part_index]
+    @cached_property
+    def prepass(self) -> Prepass | None:
+        """Its layer's."""
+        return prepass_of(self.layer, self.windows)
 
-    @property
-    def cells(self) -> TaskGrid:
-        return self.map.cells[self.part_index]
+    @cached_property
+    def grid(self) -> TaskGrid:
+        if self.kind.depth is None and self.prepass:
+            return self.prepass.grid
+        return window_grid(self.layer, self.windows, self.depth)
 
     @cached_property
     def region(self) -> tuple[Channels, Box]:
-        return self.cells.region(self.cell)
+        return self.grid.region(self.cell)
 
     @property
-    def reads_source(self) -> bool:
-        return self.map.name == first_stage(self.part)
+    def depth(self) -> int:
+        return self.kind.depth or 0
 
     @property
     def is_last(self) -> bool:
         """Whether its window is the whole raster."""
-        return self.cells.shape[1:] == (1, 1)
+        return self.grid.shape[1:] == (1, 1)
 
     @property
     def side(self) -> int:
-        """Pixels along a whole window of its map."""
-        return self.part.windows.side * FAN_IN ** int(self.map.name)
+        """Pixels along a whole window of its stage."""
+        return self.windows.side * FAN_IN**self.depth
 
-    @property
-    def owned_levels(self) -> range:
-        """The levels whose shards lie whole in its window, and in no window of an earlier map."""
-        end = (self.side // self.map.manifest.storing.shard).bit_length()
-        start = 0 if self.map.name == "0" else end - FAN_IN.bit_length() + 1
-        levels = range(len(self.part.layer.levels))
+    def _levels(self, piece: int) -> range:
+        """Those whose squares of `piece` lie whole in its window, and in none of an earlier one."""
+        end = (self.side // piece).bit_length()
+        start = end - FAN_IN.bit_length() + 1 if self.depth else 0
+        levels = range(len(self.layer.levels))
         return levels[start:] if self.is_last else levels[start:end]
 
-    def children(self) -> list[Task]:
-        """The tasks of the map before whose parcels this one takes, in quadtree order."""
-        below = Stage(self.map.manifest, str(int(self.map.name) - 1))
-        cells, occupied = below.cells[self.part_index], below.occupied(self.part_index)
-        channels, box = self.region
-        (group,) = cells.groups_of(channels)
-        under = product(cells.rows_of(box.top, box.bottom), cells.cols_of(box.left, box.right))
-        return [
-            below.task(below.offsets[self.part_index] + cells.number(group, row, col))
-            for row, col in sorted(under, key=lambda place: morton(*place))
-            if occupied[group, row, col]
-        ]
-
-    def __str__(self) -> str:
-        layer = self.part.layer
-        channels, box = self.region
-        names = ", ".join(output.name for output in layer.outputs)
-        where = f"{layer.group}/{names}" if layer.group else names
-        spans = ", ".join(f"{span.start}:{span.stop}" for span in channels)
-        place = f"points {box.left}:{box.right}" if self.map.name == BUCKET else box
-        window = f"{where}, channels {spans}, {place}" if spans else f"{where}, {place}"
-        return f"task {self.number} of map {self.map.name} (window {window})"
+    @cached_property
+    def owned_levels(self) -> range:
+        """The levels whose objects it writes: shards, or else chunks."""
+        return self._levels(self.storing.shard if self.storing.sharded else self.storing.chunk)
 
 
 class Stage:
-    """Tasks are numbered through the layers in turn. An empty window has a number and no task."""
+    """Tasks are numbered through the layers in turn. An empty window has a number and no task.
 
-    def __init__(self, manifest: Manifest, name: str) -> None:
-        self.manifest, self.name = manifest, name
-        self.cells = {
-            index: cells
-            for index, part in enumerate(manifest.parts)
-            if (cells := _cells(part, name)) is not None
-        }
-        starts = [0, *accumulate(len(cells) for cells in self.cells.values())]
-        self.offsets = dict(zip(self.cells, starts, strict=False))
-        self.numbers = starts[-1]
-        self._starts, self._parts = starts, list(self.cells)
+    A task's name is its position, which more channels or more layers do not change.
+    """
+
+    def __init__(self, manifest: Manifest, kind: StageKind, before: Stage | None = None) -> None:
+        self.manifest, self.kind, self.name = manifest, kind, kind.name
+        self._before = before
+        self.grids: dict[int, TaskGrid] = {}
+        for index, part in enumerate(manifest.parts):
+            if kind.depth is None:
+                if (prepass := prepass_of(part.layer, part.windows)) and prepass.name == kind.name:
+                    self.grids[index] = prepass.grid
+            elif kind.depth <= last_stage(part.layer, part.windows):
+                self.grids[index] = window_grid(part.layer, part.windows, kind.depth)
+        self._starts = [0, *accumulate(len(grid) for grid in self.grids.values())]
+        self.offsets = dict(zip(self.grids, self._starts, strict=False))
+        self.numbers = self._starts[-1]
+        self._indices = list(self.grids)
+        self._labels = {i: f"{hashed(manifest.parts[i].layer.name):016x}" for i in self.grids}
+        self._labelled = {label: index for index, label in self._labels.items()}
+
+    def locate(self, number: int) -> tuple[int, int]:
+        """The index of a task's layer, and its cell."""
+        index = self._indices[bisect_right(self._starts, number) - 1]
+        return index, number - self.offsets[index]
 
     def task(self, number: int) -> Task:
-        index = self._parts[bisect_right(self._starts, number) - 1]
-        return Task(self, number, index, number - self.offsets[index])
+        index, cell = self.locate(number)
+        part, storing = self.manifest.parts[index], self.manifest.storing
+        return Task(self.kind, self.name_of(number), cell, part.layer, part.windows, storing)
 
-    def occupied(self, part_index: int) -> np.ndarray:
-        """Which of a layer's cells have a task, in the shape of its cells."""
-        part = self.manifest.parts[part_index]
-        if self.name == BUCKET:
-            return np.ones(self.cells[part_index].shape, bool)
-        if self.name == RETILE:
-            assert part.occupied_slabs is not None
-            return unpack_bits(part.occupied_slabs, self.cells[part_index].shape)
-        bits = unpack_bits(part.occupied, window_grid(part.layer, part.windows).shape)
-        step = FAN_IN ** int(self.name)
-        for axis in (1, 2) if step > 1 else ():
-            bits = np.logical_or.reduceat(bits, np.arange(0, bits.shape[axis], step), axis)
-        return bits
+    def name_of(self, number: int) -> str:
+        if self.manifest.format == 1:
+            return f"{number:09d}"
+        index, cell = self.locate(number)
+        group, *place = self.grids[index].position(cell)
+        position = (*self.grids[index].channels.position(group), *place)
+        return ".".join([self._labels[index], *(f"{at:06d}" for at in position)])
+
+    def number_of(self, name: str) -> int | None:
+        """None if the stage has no such place."""
+        if self.manifest.format == 1:
+            return int(name) if name.isdecimal() and int(name) < self.numbers else None
+        label, *texts = name.split(".")
+        if (index := self._labelled.get(label)) is None or not all(map(str.isdecimal, texts)):
+            return None
+        grid, position = self.grids[index], list(map(int, texts))
+        counts = (*grid.channels.counts, *grid.shape[1:])
+        if len(position) != len(counts) or any(map(int.__ge__, position, counts)):
+            return None
+        cell = 0
+        for at, count in zip(position, counts, strict=True):
+            cell = cell * count + at
+        return self.offsets[index] + cell
+
+    @property
+    def splits(self) -> list[str]:
+        """Names that cut a listing of its records into parts of like size."""
+        step = max(_LISTED_PER_PART, self.numbers // 64)
+        return [self.name_of(number) for number in range(step, self.numbers, step)]
+
+    def occupied(self, index: int) -> np.ndarray:
+        """Which of a layer's cells have a task, in the shape of its grid."""
+        grid, start = self.grids[index], self.offsets[index]
+        return self.wanted[start : start + len(grid)].reshape(grid.shape)
 
     @cached_property
     def wanted(self) -> np.ndarray:
         """For each number, whether it has a task."""
-        return np.concatenate([self.occupied(index).ravel() for index in self.cells])
+        return np.concatenate([self._bits(index).ravel() for index in self.grids])
+
+    def _bits(self, index: int) -> np.ndarray:
+        if self._before is not None:
+            return gathered(np.logical_or, self._before.occupied(index))
+        part, shape = self.manifest.parts[index], self.grids[index].shape
+        packed = part.occupied if self.kind == WINDOWS else part.occupied_slabs
+        return np.ones(shape, bool) if packed is None else unpack_bits(packed, shape)
+
+    def children(self, number: int) -> list[tuple[int, str]]:
+        """Cell and name of the tasks that hand up to a follow-up task, in quadtree order."""
+        assert self._before is not None
+        below, (index, cell) = self._before, self.locate(number)
+        grid, start = below.grids[index], below.offsets[index]
+        cells = grid.under(*self.grids[index].region(cell))
+        cells.sort(key=lambda own: morton(*grid.position(own)[1:]))
+        return [(own, below.name_of(start + own)) for own in cells if below.wanted[start + own]]
+
+    def describe(self, number: int) -> str:
+        task = self.task(number)
+        channels, box = task.region
+        names = join(task.layer.group, ", ".join(output.name for output in task.layer.outputs))
+        spans = ", ".join(f"{span.start}:{span.stop}" for span in channels)
+        place = task.prepass.place(box) if task.prepass and self.kind.depth is None else box
+        window = f"{names}, channels {spans}, {place}" if spans else f"{names}, {place}"
+        return f"task {number} of stage {self.name} (window {window})"
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self.wanted))
 
 
-def first_stage(part: LayerPlan) -> str:
-    """The map that reads a layer's source."""
-    return BUCKET if part.layer.cloud else RETILE if part.windows.slab else "0"
-
-
-def _cells(part: LayerPlan, name: str) -> TaskGrid | None:
-    if name == BUCKET:
-        return batch_grid(part.layer.cloud) if part.layer.cloud else None
-    if name == RETILE:
-        return slab_grid(part.layer, part.windows.slab) if part.windows.slab else None
-    if int(name) > last_stage(part.layer, part.windows):
-        return None
-    return window_grid(part.layer, part.windows, int(name))
-
-
 def stages_of(manifest: Manifest) -> list[Stage]:
-    """The maps in the order in which they run."""
-    last = max(last_stage(part.layer, part.windows) for part in manifest.parts)
-    names = sorted({first_stage(part) for part in manifest.parts} - {"0"})
-    return [Stage(manifest, name) for name in (*names, *map(str, range(last + 1)))]
+    """The stages in the order in which they run."""
+    prepasses = (prepass_of(part.layer, part.windows) for part in manifest.parts)
+    names = sorted({prepass.name for prepass in prepasses if prepass})
+    stages = [Stage(manifest, kind) for kind in (*(StageKind(n, None) for n in names), WINDOWS)]
+    for depth in range(max(last_stage(part.layer, part.windows) for part in manifest.parts)):
+        stages.append(Stage(manifest, StageKind.at(depth + 1), stages[-1]))
+    return stages

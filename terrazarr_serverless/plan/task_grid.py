@@ -1,4 +1,4 @@
-"""The grid of tasks of one layer in one map."""
+"""The grid of tasks of one layer in one stage."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import Any
 
-from ..ledger.manifest import Layer, Windows
 from ..model.grid import Box, Channels, Tiling
-from ..points.cloud import Cloud
+from ..model.layer import Layer, Windows
+from ..model.source import Raster
 
 FAN_IN = 4
 """A follow-up task takes the parcels of FAN_IN by FAN_IN children."""
@@ -52,6 +54,11 @@ class TaskGrid:
     def rows_of(self, start: int, stop: int) -> range:
         return range(bisect_right(self.tops, start) - 1, bisect_left(self.tops, stop))
 
+    def under(self, channels: Channels, box: Box) -> list[int]:
+        """The numbers of the cells that hold any of a region."""
+        rows, cols = self.rows_of(box.top, box.bottom), self.cols_of(box.left, box.right)
+        return [self.number(*at) for at in product(self.groups_of(channels), rows, cols)]
+
     def cols_of(self, start: int, stop: int) -> range:
         return range(bisect_right(self.lefts, start) - 1, bisect_left(self.lefts, stop))
 
@@ -63,21 +70,8 @@ def window_grid(layer: Layer, windows: Windows, depth: int = 0) -> TaskGrid:
     return TaskGrid(channels, range(0, height, side), range(0, width, side), (height, width))
 
 
-def slab_grid(layer: Layer, slab: tuple[int, ...]) -> TaskGrid:
-    height, width = layer.levels[0]
-    tops = [cut.start for cut in layer.rows.cuts(0, height, slab[-2])]
-    lefts = [cut.start for cut in layer.cols.cuts(0, width, slab[-1])]
-    return TaskGrid(Tiling(layer.channel_shape, slab[:-2]), tops, lefts, (height, width))
-
-
-def batch_grid(cloud: Cloud) -> TaskGrid:
-    """Points as one row of pixels."""
-    channels = Tiling(cloud.batches.extent[:-1], cloud.batch[:-1])
-    return TaskGrid(channels, range(1), range(0, cloud.count, cloud.batch[-1]), (1, cloud.count))
-
-
 def last_stage(layer: Layer, windows: Windows) -> int:
-    """The first map in which one window covers the whole raster."""
+    """The depth of the first stage in which one window covers the whole raster."""
     number = 0
     while windows.side * FAN_IN**number < max(layer.levels[0]):
         number += 1
@@ -91,3 +85,8 @@ def stored_boxes(layer: Layer, box: Box) -> list[Box]:
         for rows in layer.rows.cuts(box.top, box.bottom, layer.rows.stored_size)
         for cols in layer.cols.cuts(box.left, box.right, layer.cols.stored_size)
     ]
+
+
+def source_read_plans(layer: Layer, raster: Raster, channels: Channels, box: Box) -> list[Any]:
+    """What a task that reads a region of the output from the source must know of its listing."""
+    return [raster.inventory.read_plan(channels, stored) for stored in stored_boxes(layer, box)]

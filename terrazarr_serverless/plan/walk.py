@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ledger.manifest import Layer, Storing, Windows
 from ..model.grid import Box, Cut, morton
+from ..model.layer import Layer, Storing, Windows
 
 _UNIT_BYTES = 4 * 2**20
 _AHEAD_BYTES = 48 * 2**20
@@ -34,6 +34,11 @@ class Unit(NamedTuple):
 def pixel_bytes(layer: Layer, channels: tuple[int, ...]) -> int:
     """Bytes that one position takes in memory, over a block of channels of this shape."""
     return math.prod(channels) * np.dtype(layer.layout.dtype).itemsize + layer.layout.masked
+
+
+def slab_bytes(layer: Layer, slab: tuple[int, ...]) -> int:
+    shape = tuple(map(min, slab, layer.layout.shape))
+    return pixel_bytes(layer, shape[:-2]) * shape[-2] * shape[-1]
 
 
 def tile_side(layer: Layer, windows: Windows, storing: Storing, is_roomy: bool) -> int:

@@ -16,10 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Corrupt
-from ..ledger.ledger import POINTS, read_manifest
+from ..ledger.ledger import read_manifest
+from ..model.keys import HOME
 from ..storage import Storage
 from .cloud import Cloud, validity
 
+POINTS = f"{HOME}/points"
 CELL, X, Y, FIRST_CHANNEL = range(4)
 
 
@@ -90,9 +92,10 @@ def nearest_point(storage: Storage, variable: str, x: float, y: float) -> Point 
     """The nearest point in the cell of (x, y) and its eight neighbours; of equals, the first."""
     manifest = read_manifest(storage)
     layers = [part.layer for part in manifest.parts] if manifest else []
-    cloud = next((layer.cloud for layer in layers if layer.outputs[0].name == variable), None)
-    if cloud is None:
+    layer = next((layer for layer in layers if layer.outputs[0].name == variable), None)
+    if layer is None or not layer.prepass:
         return None
+    cloud = Cloud.of(layer)
     measures = cloud.ruler.measure(np.array([x]), np.array([y]))
     row, col = (math.floor(at[0]) - first for at, first in zip(measures, cloud.origin, strict=True))
     axes = zip((row, col), cloud.size, strict=True)

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..model import jsonio
 from ..model.grid import Tiling
+from ..model.layer import Layer
 from ..model.rule import scalar
 from ..model.source import Layout
 
@@ -77,6 +79,11 @@ class Cloud:
     """What one task buckets: (channels…, points)."""
     bucket: int
     """Cells along a bucket's side."""
+
+    @classmethod
+    def of(cls, layer: Layer) -> Cloud:
+        settings = {key: value for key, value in (layer.prepass or {}).items() if key != "name"}
+        return jsonio.load(cls, settings)
 
     @property
     def count(self) -> int:

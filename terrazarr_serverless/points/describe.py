@@ -149,7 +149,7 @@ def _raster(
     bucket = options.shard_size
     while bucket > max(_BUCKET_SIDE, options.chunk_size):
         bucket //= 2
-    x, y, own = (each.layout for each in columns)
+    x, y, own = (each.layout.bare() for each in columns)
     nodata, batch = _nodata(column, options), _batch(x, y, own)
     cloud = Cloud(
         (x, y, own), nodata, ruler, extent.origin, extent.size, extent.placed, batch, bucket
@@ -164,7 +164,8 @@ def _raster(
     layout = Layout("points", None, (*channels, *extent.size), dtype, block, detail=detail)
     variable = replace(column.variables[0], nodata=(), kind="continuous")
     empty = complex(math.nan, math.nan) if np.dtype(dtype).kind == "c" else math.nan
-    return Raster(layout, column.channel_dims, (variable,), extent, empty, None, cloud, columns)
+    prepass = {"name": "bucket", **jsonio.strict(cloud)}
+    return Raster(layout, column.channel_dims, (variable,), extent, empty, None, prepass, columns)
 
 
 def _batch(x: Layout, y: Layout, own: Layout) -> tuple[int, ...]:

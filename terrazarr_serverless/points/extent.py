@@ -74,7 +74,7 @@ class Extent:
     def scan(self) -> Iterator[Stored]:
         for code in self._patches.tolist():
             low = np.array([code >> 32, code % 2**32 - _HALF]) << _PATCH_BITS
-            yield Stored(self._box(low, low + 2**_PATCH_BITS - 1), None, "", 0)
+            yield Stored(self._box(low, low + 2**_PATCH_BITS - 1), None, "points", 0)
 
     def read_plan(self, channels: Channels, box: Box) -> list[list[int]]:
         """The runs of points that may reach into the box."""

@@ -1,4 +1,4 @@
-"""Points: a first map buckets them, and map 0 reads each window's buckets as cells."""
+"""Points: a prepass buckets them, and stage 0 reads each window's buckets as cells."""
 
 from __future__ import annotations
 
@@ -11,21 +11,20 @@ import google_crc32c
 import numpy as np
 
 from ..ledger.parcel import ParcelWriter, Summary
-from ..model.grid import Box, Channels, Cut, ceil_div
+from ..model.grid import Box, Channels, Cut
 from ..model.keys import Written
 from ..model.rule import scalar
 from ..model.source import Pixels
 from ..pixels.statistics import Tally
 from ..pixels.tile import Tile
-from ..worker.context import Context, Fetch
+from ..worker.context import Context, Fetch, Product
 from .batches import CELL, FIRST_CHANNEL, Batch, batch_key, encode_batch
 from .cloud import Cloud, validity
 
 
-def bucket_points(context: Context) -> list[Written]:
+def run(context: Context) -> Product:
     """Stores one batch by bucket, and hands up its statistics."""
-    task, ledger, cloud = context.task, context.ledger, context.layer.cloud
-    assert cloud is not None
+    task, ledger, cloud = context.task, context.ledger, Cloud.of(context.layer)
     (output,), (channels, box) = context.layer.outputs, task.region
     columns = []
     for layout, (read_plan, absent) in zip(cloud.columns, context.call.read_plans, strict=True):
@@ -38,13 +37,14 @@ def bucket_points(context: Context) -> list[Written]:
     x, y, placed = cloud.ruler.positions(*columns[:2])
     values = columns[2]
 
-    parcel = ParcelWriter(ledger.storage, ledger.parcel_key(task.map.name, task.number))
+    parcel = ParcelWriter(ledger.storage, ledger.summary_key(task.kind.name, task.name))
     nodata = [scalar(text, values.dtype) for text in cloud.nodata]
     for channel in np.ndindex(values.shape[:-1]):
         tally, row = Tally(), np.ascontiguousarray(values[channel])[None]
         tally.add(Tile(row, nodata, placed[None]), 0, box.left, output.sample_step)
-        parcel.add_summary(Summary(tally.moments, tally.sample(values.dtype), None, 0, 0))
+        parcel.add_summary(Summary(tally.moments, tally.take_sample(), None, 0, 0))
     parcel.seal()
+    ledger.require_current()
     parcel.upload.commit()
 
     key = batch_key(output.name, task.cell)
@@ -54,23 +54,16 @@ def bucket_points(context: Context) -> list[Written]:
         size, checksum = size + len(piece), google_crc32c.extend(checksum, piece)
     ledger.require_current()
     upload.commit()
-    return [Written(key, size, checksum)]
+    return Product([Written(key, size, checksum)])
 
 
 @contextlib.contextmanager
-def bucket_source(context: Context) -> Iterator[Fetch]:
-    """Reads a window of map 0 from the batches that reach into it, one at a time."""
-    layer, storage, cloud = context.layer, context.ledger.storage, context.layer.cloud
-    assert cloud is not None
+def open_window(context: Context) -> Iterator[Fetch]:
+    """Reads a window from the batches that reach into it, one at a time."""
+    layer, storage, cloud = context.layer, context.ledger.storage, Cloud.of(context.layer)
     (output,), (channels, window) = layer.outputs, context.task.region
     wanted = list(_buckets(cloud, window))
-    step = cloud.batch[-1]
-    (reaching,) = context.call.read_plans
-    runs = sorted(
-        {n for start, stop in reaching for n in range(start // step, ceil_div(stop, step))}
-    )
-    groups = [position[:-1] for position in cloud.batches.touching((*channels, range(1)))]
-    positions = [(*group, run) for group, run in product(groups, runs)]
+    positions = [cloud.batches.position(cell) for cell, _ in context.call.takes]
     keys = [batch_key(output.name, cloud.batches.number(position)) for position in positions]
     batches = storage.each(lambda key: Batch(storage, key, cloud, wanted), keys)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def reader_module(reader: str) -> str:
     """The module of a `Layout.reader`. A worker imports only those that it needs."""
-    return f"{__name__}.{reader}.reader"
+    return reader if "." in reader else f"{__name__}.{reader}.reader"
 
 
 def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> Reader:

@@ -1,17 +1,36 @@
-"""The task of `verify --deep`: reads objects of a pyramid, and checks them against the ledger."""
+"""Tells whether stored objects are the ones that a task wrote, as `verify --deep` asks."""
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import google_crc32c
 
+from ..errors import Denied
 from ..model import jsonio
 from ..model.keys import Written
-from ..storage import Location
+from ..storage import Location, Storage
 from .protocol import Outcome, reported, stopwatch
 
 _READ_BYTES = 16 * 2**20
+
+
+def _is_intact(storage: Storage, item: Written) -> bool:
+    checksum = 0
+    for start in range(0, item.size, _READ_BYTES):
+        piece = storage.read_if_present(item.key, start, start + _READ_BYTES) or b""
+        checksum = google_crc32c.extend(checksum, piece)
+    return checksum == item.crc32c
+
+
+def is_stored(storage: Storage, item: Written) -> bool:
+    """Whether the storage holds an object of this key, size and checksum."""
+    # Under a policy that allows listing only some prefixes, S3 may deny an absent key.
+    with contextlib.suppress(Denied):
+        entry = storage.stat(item.key)
+        return entry is not None and entry.size == item.size and _is_intact(storage, item)
+    return False
 
 
 def check_objects(call: dict[str, Any]) -> dict[str, Any]:
@@ -24,13 +43,6 @@ def _check(call: dict[str, Any]) -> Outcome:
     storage = jsonio.load(Location, call["output"]).open()
     objects = [Written(*item) for item in call["objects"]]
 
-    def is_intact(item: Written) -> bool:
-        checksum = 0
-        for start in range(0, item.size, _READ_BYTES):
-            piece = storage.read_if_present(item.key, start, start + _READ_BYTES) or b""
-            checksum = google_crc32c.extend(checksum, piece)
-        return checksum == item.crc32c
-
-    intact = storage.each(is_intact, objects)
+    intact = storage.each(lambda item: _is_intact(storage, item), objects)
     damaged = [item.key for item, good in zip(objects, intact, strict=True) if not good]
     return Outcome({**storage.meter.counts, **spent()}, findings=damaged)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..ledger.ledger import STAGED, Ledger
-from ..ledger.manifest import Layer, Storing
 from ..model.grid import Box, Channels, Cut
+from ..model.keys import Written
+from ..model.layer import Layer, Storing
 from ..model.source import Layout, Pixels, Reader
 from ..plan import walk
 from ..plan.stages import Task
@@ -28,20 +30,36 @@ Fetch = Callable[[Cut, Cut], Pixels | None]
 """Reads rows and columns of the task's channels, turned as the output is."""
 
 
+class Product(NamedTuple):
+    """What a task leaves in the output."""
+
+    objects: list[Written]
+    unchanged_bytes: int = 0
+    """Of the objects that were there already, and so were not written."""
+
+
 @dataclass(frozen=True)
 class Context:
     call: Call
-    task: Task
     ledger: Ledger
     source_meter: Meter
 
     @property
+    def task(self) -> Task:
+        return self.call.task
+
+    @property
     def layer(self) -> Layer:
-        return self.task.part.layer
+        return self.task.layer
 
     @property
     def storing(self) -> Storing:
-        return self.task.map.manifest.storing
+        return self.task.storing
+
+    def prepass_worker(self) -> Any:
+        """See `Prepass.worker`."""
+        assert self.task.prepass
+        return importlib.import_module(self.task.prepass.worker, __name__.partition(".")[0])
 
     def reader(self, layout: Layout, read_plans: list[Any]) -> Reader:
         if (location := layout.location) is None:

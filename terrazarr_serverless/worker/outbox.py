@@ -7,8 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from ..ledger.ledger import Ledger
+from ..model.keys import Written
 from ..storage import Upload
 from ..storage.base import REQUEST_THREADS
+from .checksums import is_stored
 
 _BYTES_UNDER_WAY = 16 * 2**20
 """One object may be under way whatever its size."""
@@ -17,14 +19,18 @@ _BYTES_UNDER_WAY = 16 * 2**20
 class Outbox:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self.unchanged: list[Written] = []
         self._pool = ThreadPoolExecutor(REQUEST_THREADS) if ledger.storage.remote else None
         self._under_way: deque[tuple[Future[None], int]] = deque()
 
-    def send(self, upload: Upload, size: int, check_run: bool = True) -> None:
+    def send(
+        self, upload: Upload, size: int, check_turn: bool = True, unless: Written | None = None
+    ) -> None:
+        """Commit an upload, `unless` the output holds that very object."""
         if self._pool is None:
-            self._commit(upload, check_run)
+            self._commit(upload, check_turn, unless)
             return
-        self._under_way.append((self._pool.submit(self._commit, upload, check_run), size))
+        self._under_way.append((self._pool.submit(self._commit, upload, check_turn, unless), size))
 
     def make_room(self) -> None:
         """Wait until few enough objects are under way. Call it before filling another."""
@@ -35,8 +41,12 @@ class Outbox:
         ):
             self._under_way.popleft()[0].result()
 
-    def _commit(self, upload: Upload, check_run: bool) -> None:
-        if check_run:
+    def _commit(self, upload: Upload, check_turn: bool, unless: Written | None) -> None:
+        if unless and is_stored(self._ledger.storage, unless):
+            upload.discard()
+            self.unchanged.append(unless)
+            return
+        if check_turn:
             self._ledger.require_current()
         upload.commit()
 

@@ -7,22 +7,19 @@ import functools
 import itertools
 from collections.abc import Iterator
 
-import google_crc32c
 import numpy as np
 
 from ..geozarr import codecs
-from ..geozarr.shard import ShardWriter, chunks_per_shard
-from ..ledger.manifest import OutputVariable
-from ..ledger.parcel import ParcelWriter, Summary
+from ..ledger.parcel import Summary
 from ..model.grid import morton
-from ..model.keys import Written, object_key
+from ..model.layer import OutputVariable
 from ..pixels.fold import Fold
 from ..pixels.methods import METHODS
 from ..pixels.statistics import Tally
 from ..pixels.tile import Tile, is_all
 from ..plan.walk import tile_side
 from .context import Context
-from .outbox import Outbox
+from .writer import Writer, open_writer
 
 _Where = tuple[slice, slice]
 
@@ -30,17 +27,14 @@ _Where = tuple[slice, slice]
 class Workshop:
     """What the planes of a task share."""
 
-    def __init__(self, context: Context, outbox: Outbox) -> None:
-        task, ledger, storing = context.task, context.ledger, context.storing
-        self.context, self.outbox = context, outbox
-        self.parcel = ParcelWriter(ledger.storage, ledger.parcel_key(task.map.name, task.number))
-        self.written: list[Written] = []
-        tile = tile_side(context.layer, task.part.windows, storing, context.call.is_roomy)
+    def __init__(self, context: Context, writer: Writer) -> None:
+        task, storing = context.task, context.storing
+        self.context, self.writer = context, writer
+        tile = tile_side(context.layer, task.windows, storing, context.call.is_roomy)
         whole = (task.side // storing.chunk).bit_length()
         count = len(context.layer.levels) if task.is_last else whole
         self.sides = [max(min(tile, task.side >> level), storing.chunk) for level in range(count)]
         """The side of a tile, at each level that has whole chunks in the window."""
-        self.owned = task.owned_levels
         self.planes = [
             Plane(self, index, output, channel)
             for index, (output, channel) in enumerate(context.layer.planes(task.region[0]))
@@ -49,14 +43,12 @@ class Workshop:
 
 @contextlib.contextmanager
 def workshop(context: Context) -> Iterator[Workshop]:
-    """On leaving, every shard and the parcel are stored."""
-    with Outbox(context.ledger) as outbox:
-        shop = Workshop(context, outbox)
+    """On leaving, every shard, the parcel and the summaries are stored."""
+    with open_writer(context) as writer:
+        shop = Workshop(context, writer)
         yield shop
         for plane in shop.planes:
             plane.finish()
-        shop.parcel.seal()
-        outbox.send(shop.parcel.upload, 0, check_run=False)
 
 
 @functools.lru_cache(maxsize=64)
@@ -85,8 +77,8 @@ class Plane:
         self._zero_background = layer.has_zero_background(output, channel)
         self._skips_fill = self._zero_background or bool(rule.native.nodata)
         """Whether a chunk that is all fill leaves no trace in the overviews and statistics."""
-        self._shards: dict[int, tuple[tuple[int, int], ShardWriter]] = {}
-        self._chunks_put = 0
+        prepass = shop.context.task.prepass
+        self._counts = not (prepass and prepass.has_statistics)
         self.tally = Tally()
         self.fold = Fold(self._method, layer.levels, shop.sides, self._emit, self._zero_background)
 
@@ -106,7 +98,7 @@ class Plane:
     ) -> None:
         mask = None if mask is None else np.ascontiguousarray(mask)
         tile = Tile(np.ascontiguousarray(values), self._nodata, mask)
-        if not self._layer.cloud:  # whose statistics are those of its points
+        if self._counts:
             self.tally.add(tile, top, left, self.output.sample_step)
         if len(self._layer.levels) > 1:
             self.fold.push(0, top, left, self._method.start(tile))
@@ -127,57 +119,21 @@ class Plane:
             whole = np.full((chunk, chunk), self._fills[level > 0], pixels.dtype)
             whole[: pixels.shape[0], : pixels.shape[1]] = pixels
             pixels = whole
-        self.add_encoded(level, row, col, self._encoders[level > 0](pixels))
+        self._shop.writer.add(self._index, level, row, col, self._encoders[level > 0](pixels))
 
-    def add_encoded(self, level: int, row: int, col: int, encoded: bytes) -> None:
-        """Take a level's chunks in quadtree order, so that one shard of it is open at a time."""
-        if not self._storing.sharded:
-            self._put_chunk(level, row, col, encoded)
-        elif level not in self._shop.owned:
-            self._shop.parcel.add_chunk(self._index, level, row, col, encoded)
-        else:
-            across = self._storing.shard // self._storing.chunk
-            shard = self._shard(level, (row // across, col // across))
-            shard.add(row % across, col % across, encoded)
-
-    def _key(self, level: int, position: tuple[int, int]) -> str:
-        own = self.output.own(self.channel)
-        return object_key(self._layer.group, level, self.output.name, (*own, *position))
-
-    def _put_chunk(self, level: int, row: int, col: int, encoded: bytes) -> None:
-        key = self._key(level, (row, col))
-        upload = self._shop.context.ledger.storage.upload(key)
-        upload.write(encoded)
-        # The run is checked about as often as it would be for shards.
-        is_due = self._chunks_put % (self._storing.shard // self._storing.chunk) ** 2 == 0
-        self._chunks_put += 1
-        self._shop.written.append(Written(key, len(encoded), google_crc32c.value(encoded)))
-        self._shop.outbox.send(upload, len(encoded), check_run=is_due)
-        self._shop.outbox.make_room()
-
-    def _shard(self, level: int, position: tuple[int, int]) -> ShardWriter:
-        if level in self._shards and self._shards[level][0] != position:
-            self._close_shard(level)
-            self._shop.outbox.make_room()
-        if level not in self._shards:
-            key, storing = self._key(level, position), self._storing
-            chunks = chunks_per_shard(self._layer.levels[level], storing.chunk, storing.shard)
-            upload = self._shop.context.ledger.storage.upload(key)
-            self._shards[level] = position, ShardWriter(key, upload, chunks)
-        return self._shards[level][1]
-
-    def _close_shard(self, level: int) -> None:
-        _, shard = self._shards.pop(level)
-        written = shard.seal()
-        self._shop.written.append(written)
-        self._shop.outbox.send(shard.upload, written.size)
+    def take(self, level: int, top: int, left: int, summary: Summary) -> None:
+        """Take what a child handed up, whose state lies at this place of `level`."""
+        self.tally.merge(summary.moments, summary.sample)
+        self.fold.with_data += summary.with_data
+        self.fold.blanked += summary.blanked
+        if summary.state:
+            self.fold.place(level, top, left, summary.state)
 
     def finish(self) -> None:
         fold, tally = self.fold, self.tally
         fold.finish()
-        for level in list(self._shards):
-            self._close_shard(level)
-        sample = tally.sample(self.output.rule.native.dtype)
-        tally.samples = []
-        summary = Summary(tally.moments, sample, fold.top, fold.with_data, fold.blanked)
-        self._shop.parcel.add_summary(summary)
+        self._shop.writer.close(self._index)
+        summary = Summary(
+            tally.moments, tally.take_sample(), fold.top, fold.with_data, fold.blanked
+        )
+        self._shop.writer.summaries.add_summary(summary)

@@ -31,6 +31,7 @@ def preload(modules: Iterable[str] | None = None) -> None:
 def modules_for(readers: Iterable[str], schemes: Iterable[str]) -> list[str]:
     package = __name__.partition(".")[0]
     storages = {"file": "local", "s3": "s3", "http": "http", "https": "http"}
+    storages |= dict.fromkeys(("gs", "az"), "cloud")
     return sorted(
         {reader_module(reader) for reader in readers}
         | {f"{package}.storage.{storages[scheme]}" for scheme in schemes}

@@ -12,19 +12,24 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..errors import Fault, Refused, one_line
+from ..ledger.ledger import LedgerId
+from ..plan.stages import Task
 from ..storage import Location
 from ..version import __version__
 
 
 @dataclass(frozen=True)
 class Call:
-    """A task's integer, with what the manifest leaves out because it may change or is long."""
+    """A task, with all that its worker needs: the manifest is too long to parse for each."""
 
     output: Location
-    run: str
-    map: str
-    task: int
+    ledger: LedgerId
+    task: Task
     digest: int
+    replaces: bool = False
+    """Whether an earlier attempt or edition may have left objects in the task's place."""
+    takes: tuple[tuple[int, str], ...] = ()
+    """Cell and name of the earlier tasks whose work it reads: children, or those of a prepass."""
     input_options: dict[str, Any] = field(default_factory=dict)
     read_plans: list[Any] = field(default_factory=list)
     threads: int | None = None

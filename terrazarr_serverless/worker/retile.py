@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import struct
 from collections.abc import Iterator
-from itertools import product
 
 import google_crc32c
 import numcodecs
@@ -17,12 +16,11 @@ import numcodecs.blosc
 import numpy as np
 
 from ..errors import Corrupt, Missing
-from ..model.grid import Box, Channels, Cut
-from ..model.keys import Written
+from ..model.grid import Cut
 from ..model.source import Pixels
-from ..plan.stages import RETILE, Stage
-from ..plan.task_grid import TaskGrid, window_grid
-from .context import Context, Fetch
+from ..plan.retile import Retile
+from ..plan.task_grid import window_grid
+from .context import Context, Fetch, Product
 
 _ENTRY = struct.Struct("<QQQI")
 """Where a piece's values start, where its mask starts and ends, and the CRC-32C of both."""
@@ -30,20 +28,15 @@ _ENTRY = struct.Struct("<QQQI")
 _CODEC = numcodecs.Blosc("lz4", 5)
 
 
-def _windows_under(windows: TaskGrid, channels: Channels, box: Box) -> list[int]:
-    rows, cols = windows.rows_of(box.top, box.bottom), windows.cols_of(box.left, box.right)
-    return [windows.number(*at) for at in product(windows.groups_of(channels), rows, cols)]
-
-
-def retile_slab(context: Context) -> list[Written]:
+def run(context: Context) -> Product:
     layer, ledger = context.layer, context.ledger
     channels, slab = context.task.region
     (rows,) = layer.rows.cuts(slab.top, slab.bottom, layer.rows.stored_size)
     (cols,) = layer.cols.cuts(slab.left, slab.right, layer.cols.stored_size)
     with context.source(channels) as fetch:
         pixels = fetch(rows, cols)
-    windows = window_grid(layer, context.task.part.windows)
-    numbers = _windows_under(windows, channels, slab)
+    windows = window_grid(layer, context.task.windows)
+    numbers = windows.under(channels, slab)
     numcodecs.blosc.use_threads = False
     index, pieces, offset = [], [], len(numbers) * _ENTRY.size
     for number in numbers:
@@ -63,31 +56,30 @@ def retile_slab(context: Context) -> list[Written]:
         pieces.append(piece)
         offset += len(piece)
     del pixels
-    upload = ledger.storage.upload(ledger.scratch_key(RETILE, context.task.number))
+    upload = ledger.storage.upload(ledger.task_scratch_key(Retile.name, context.task.name))
     for data in (*index, *pieces):
         upload.write(data)
     ledger.require_current()
     upload.commit()
-    return []
+    return Product([])
 
 
 @contextlib.contextmanager
-def scratch_source(context: Context) -> Iterator[Fetch]:
-    """Reads a window of map 0 from its pieces."""
+def open_window(context: Context) -> Iterator[Fetch]:
+    """Reads a window from its pieces."""
     task, storage = context.task, context.ledger.storage
     channels, _ = task.region
-    slab_map = Stage(task.map.manifest, RETILE)
-    slabs, occupied = slab_map.cells[task.part_index], slab_map.occupied(task.part_index)
+    assert task.prepass
+    slabs, names = task.prepass.grid, dict(context.call.takes)
     (group,) = slabs.groups_of(channels)
     numcodecs.blosc.use_threads = False
 
     def fetch(rows: Cut, cols: Cut) -> Pixels | None:
         (row,), (col,) = slabs.rows_of(rows.start, rows.stop), slabs.cols_of(cols.start, cols.stop)
-        if not occupied[group, row, col]:
+        if (cell := slabs.number(group, row, col)) not in names:
             return None
-        cell = slabs.number(group, row, col)
-        key = context.ledger.scratch_key(RETILE, slab_map.offsets[task.part_index] + cell)
-        at = _windows_under(task.cells, *slabs.region(cell)).index(task.cell) * _ENTRY.size
+        key = context.ledger.task_scratch_key(Retile.name, names[cell])
+        at = task.grid.under(*slabs.region(cell)).index(task.cell) * _ENTRY.size
         try:
             start, middle, stop, checksum = _ENTRY.unpack(storage.read(key, at, at + _ENTRY.size))
             piece = storage.read(key, start, stop)

@@ -1,23 +1,21 @@
-"""Runs one task of any map, and records it."""
+"""Runs one task of any stage, and records it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import Fault
-from ..ledger.ledger import Ledger, read_manifest
+from ..ledger.ledger import Ledger
 from ..model import jsonio
-from ..plan.stages import BUCKET, RETILE, Stage
-from ..points.tasks import bucket_points
 from ..storage import Meter
 from ..version import __version__
-from .context import Context
+from .context import Context, Product
 from .merge import merge_parcels
 from .process import keep_freed_memory
 from .protocol import Call, Outcome, reported, stopwatch
-from .retile import retile_slab
 from .window import fold_window
 
 
@@ -35,24 +33,22 @@ def _run(fields: dict[str, Any]) -> Outcome:
         )
     call = jsonio.load(Call, fields)
     storage = call.output.open()
-    ledger = Ledger(storage, call.run)
-    first_reads: list[Any] = [
-        lambda: read_manifest(storage),
-        lambda: ledger.has_record(call.map, call.task, call.digest),
-    ]
-    manifest, is_done = storage.each(lambda read: read(), first_reads)
-    if manifest is None or manifest.run != call.run:
-        raise ledger.replaced()
+    storage.fence = call.ledger.turn
+    ledger, task = Ledger(storage, call.ledger), call.task
+    record = task.kind.name, task.name, call.digest
+    first_reads: list[Any] = [ledger.require_current, lambda: ledger.has_record(*record)]
+    _, is_done = storage.each(lambda read: read(), first_reads)
     if is_done:
         return Outcome({"gets": storage.meter.counts["gets"], **spent()})
+
     keep_freed_memory(all_sizes=not storage.remote)
-    context = Context(call, Stage(manifest, call.map).task(call.task), ledger, Meter())
-    work = {BUCKET: bucket_points, RETILE: retile_slab, "0": fold_window}.get(
-        call.map, merge_parcels
-    )
+    context = Context(call, ledger, Meter())
+    work: Callable[[Context], Product] = merge_parcels if task.depth else fold_window
+    if task.kind.depth is None:
+        work = context.prepass_worker().run
     try:
         with np.errstate(all="ignore", over="raise"):
-            written = work(context)
+            written, unchanged = work(context)
     except FloatingPointError:
         raise Fault(
             "An overview's value is too large for its dtype: start anew with fewer --levels, "
@@ -61,9 +57,10 @@ def _run(fields: dict[str, Any]) -> Outcome:
     source, own = context.source_meter.counts, storage.meter.counts
     usage = {
         "bytes_read": source["bytes_read"],
-        "bytes_written": sum(item.size for item in written),
-        "gets": source["gets"] + own["gets"],
+        "bytes_written": sum(item.size for item in written) - unchanged,
+        "gets": source["gets"] + own["gets"] + 1,
         "puts": own["puts"] + 1,
     }
-    ledger.write_record(call.map, call.task, call.digest, written, usage | spent())
+    ledger.require_current()
+    ledger.write_record(*record, written, usage | spent())
     return Outcome(usage | spent())

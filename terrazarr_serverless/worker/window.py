@@ -1,4 +1,4 @@
-"""A task of map 0: walks a window of the source, a tile at a time."""
+"""A task of stage 0: walks a window of the source, a tile at a time."""
 
 from __future__ import annotations
 
@@ -8,21 +8,18 @@ from itertools import product
 
 import numpy as np
 
-from ..ledger.manifest import Layer
 from ..model.grid import Box, ceil_div, morton
-from ..model.keys import Written
+from ..model.layer import Layer
 from ..model.rule import scalar
 from ..model.source import Pixels
 from ..plan import walk
-from ..points.tasks import bucket_source
-from .context import Context
+from .context import Context, Product
 from .plane import workshop
-from .retile import scratch_source
 
 Held = list[tuple[walk.Unit, Pixels]]
 
 
-def fold_window(context: Context) -> list[Written]:
+def fold_window(context: Context) -> Product:
     layer = context.layer
     channels, _ = context.task.region
     with workshop(context) as shop:
@@ -42,25 +39,26 @@ def fold_window(context: Context) -> list[Written]:
                 plane.add_native(top, left, shown, mask)
 
         _walk(context, shop.sides[0], take)
-    return shop.written
+    return shop.writer.product
 
 
 def _walk(context: Context, tile: int, take: Callable[[int, int, Pixels], None]) -> None:
     """Gives `take` each tile that leaves a trace, in quadtree order."""
-    layer, windows = context.layer, context.task.part.windows
+    layer, windows = context.layer, context.task.windows
     channels, window = context.task.region
     shape = tuple(map(len, channels))
     units = walk.units(layer, windows, window, tile)
     largest = max(unit.rows.size * unit.cols.size for unit in units)
     unit_bytes = largest * walk.pixel_bytes(layer, shape)
-    location = None if windows.slab else layer.layout.location
+    prepass = context.task.prepass
+    location = None if prepass else layer.layout.location
     remote = (location or context.call.output).scheme != "file"
     places = product(
         range(window.top // tile, ceil_div(window.bottom, tile)),
         range(window.left // tile, ceil_div(window.right, tile)),
     )
-    earlier = bucket_source if layer.cloud else scratch_source if windows.slab else None
-    with earlier(context) if earlier else context.source(channels) as fetch:
+    opened = context.prepass_worker().open_window(context) if prepass else context.source(channels)
+    with opened as fetch:
         reads = context.read_ahead(lambda u: fetch(u.rows, u.cols), units, unit_bytes, remote)
         with contextlib.closing(reads):
             held: Held = []

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from terrazarr_serverless import Refused
 from terrazarr_serverless.ledger.manifest import Manifest
-from terrazarr_serverless.model import jsonio
 from terrazarr_serverless.model.grid import Axis, Box, Grid
 from terrazarr_serverless.model.source import Group, Layout, Raster, Source, Stored, Variable
 from terrazarr_serverless.options import Options
@@ -49,7 +48,7 @@ def test_tasks_tile_the_raster_and_each_shard_has_one_owner(data):
     shard = 4 * draw(st.sampled_from([2, 4, 8]))
     options = {"chunk_size": 4, "shard_size": shard, "window_shards": draw(st.integers(1, 9))}
     plan = planned(shape, block, edge=draw(st.sampled_from(["trim", "pad"])), **options)
-    manifest = Manifest.parse(jsonio.dumps(plan.manifest), "manifest")
+    manifest = Manifest.parse(plan.manifest.dumps(), "manifest")
     assert manifest == plan.manifest
     assert plan.read_amplification <= 2
 
@@ -57,14 +56,16 @@ def test_tasks_tile_the_raster_and_each_shard_has_one_owner(data):
     owners, taken, handed = Counter(), Counter(), []
     for grid in stages_of(manifest):
         covered = np.zeros(shape, int)
-        for task in map(grid.task, range(grid.numbers)):
+        for number in range(grid.numbers):
+            task = grid.task(number)
+            assert grid.number_of(task.name) == number
             channels, box = task.region
             covered[np.ix_(*channels, range(box.top, box.bottom), range(box.left, box.right))] += 1
             if grid.name == "retile":
                 continue
-            handed += [] if task.is_last else [(grid.name, task.number)]
+            handed += [] if task.is_last else [(task.depth, task.name)]
             if grid.name != "0":
-                taken.update((child.map.name, child.number) for child in task.children())
+                taken.update((task.depth - 1, name) for _, name in grid.children(number))
             for level in task.owned_levels:
                 reach = shard << level
                 assert box.top % reach == box.left % reach == 0
@@ -100,7 +101,7 @@ def test_an_axis_maps_both_ways(stored_size, step, flipped, data):
 
 def test_a_planet_has_a_small_manifest_and_tasks_only_where_it_has_data():
     side = 4096 * 1000
-    assert len(jsonio.dumps(planned((side, side), (512, 512), workers=1000).manifest)) < 4000
+    assert len(planned((side, side), (512, 512), workers=1000).manifest.dumps()) < 4000
     stored = [Box(n * 200_000, 0, n * 200_000 + 512, 512) for n in range(20)]
     plan = planned((side, side), (512, 512), stored)
     assert max(map(len, stages_of(plan.manifest))) == 20

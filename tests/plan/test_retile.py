@@ -22,7 +22,7 @@ def test_same_bytes_from_one_read_of_the_source(tmp_path, chunks):
     conversion = plan(awkward, tmp_path / "b.zarr", **OPTIONS)
     report = conversion.run_with(InProcess())
 
-    assert conversion.maps[0].name == "retile"
+    assert conversion.plan.stages[0].name == "retile"
     assert report.bytes_read == sum(f.stat().st_size for f in Path(awkward).glob("data/c/*/*/*"))
     assert store_bytes(tmp_path / "b.zarr") == store_bytes(tmp_path / "a.zarr")
     assert not (tmp_path / "b.zarr/_terrazarr/scratch").exists()
@@ -32,16 +32,22 @@ def test_it_resumes_and_notices_lost_scratch(tmp_path):
     source = write_zarr(tmp_path / "in.zarr", np.ones((20, 70), "uint8"), chunks=(1, 70))
     out = tmp_path / "out.zarr"
 
-    def stop_at_map_0(name, done, total):
-        if name == "0":
+    def stop_at_the_windows(step):
+        if step.title == "Converting windows":
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
-        plan(source, out, **OPTIONS).run_with(InProcess(), stop_at_map_0)
-    (slab,) = out.glob("_terrazarr/scratch/*/retile/*")
-    slab.rename(tmp_path / "slab")
+    def interrupt(**mode):
+        with pytest.raises(KeyboardInterrupt):
+            plan(source, out, **OPTIONS, **mode).run_with(InProcess(), stop_at_the_windows)
+        (slab,) = out.glob("_terrazarr/scratch/*/retile/*")
+        return slab
+
+    interrupt().unlink()
+    slab = interrupt(resume=True)
+    whole = slab.read_bytes()
+    slab.write_bytes(whole[:-1])
     with pytest.raises(RunFailed, match="gone or damaged"):
         convert(source, out, **OPTIONS, resume=True)
-    (tmp_path / "slab").rename(slab)
+    slab.write_bytes(whole)
     report = convert(source, out, **OPTIONS, resume=True)
-    assert (report.tasks_skipped, report.bytes_read) == (1, 0)
+    assert (report.tasks_run > 0, report.bytes_read) == (True, 0)

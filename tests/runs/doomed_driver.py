@@ -30,4 +30,5 @@ sys.addaudithook(watch_files)
 options = Options.of(json.loads(fields))
 with workers(options) as pool:
     conversion = Conversion(source, output, options, pool.backend.capacity)
-    conversion.run(pool, lambda name, done, total: die_if(moment == ["map", name, str(done)]))
+    names = {stage.kind.title: stage.name for stage in conversion.plan.stages}
+    conversion.run(pool, lambda step: die_if(moment == ["map", names[step.title], str(step.done)]))

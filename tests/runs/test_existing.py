@@ -173,13 +173,13 @@ def test_a_worker_of_a_replaced_run_or_another_version_stops(scene, tmp_path):
     assert snapshot(out) == before
 
 
-@pytest.mark.parametrize(("keep", "message"), [(None, "is gone"), (-1, "is damaged")])
+@pytest.mark.parametrize(("keep", "message"), [(None, "are in no parcel"), (-1, "is damaged")])
 def test_a_lost_parcel_is_an_error_and_not_empty_space(scene, tmp_path, keep, message):
     out = tmp_path / "out.zarr"
     interrupted(scene, scene.source, out, tasks=23)
     parcel = next(out.glob("_terrazarr/parcels/*/0/*"))
     parcel.write_bytes(parcel.read_bytes()[:keep]) if keep else parcel.unlink()
-    with pytest.raises(RunFailed, match=f"{parcel} {message}"):
+    with pytest.raises(RunFailed, match=message):
         convert(scene.source, out, **scene.options, resume=True)
     assert not (out / "zarr.json").exists()
 
@@ -212,7 +212,7 @@ def test_a_resume_leaves_no_shard_of_pixels_that_the_source_has_lost(tmp_path, s
     with pytest.raises(KeyboardInterrupt):
         plan(source, out, **options).run_with(StopsAfter(2))
     # The second task was killed between its shards and its record.
-    next(out.glob("_terrazarr/records/*/0/000000001-*")).unlink()
+    next(out.glob("_terrazarr/records/*/0/*.000000.000000.000001-*")).unlink()
     zarr.open_array(f"{source}/data")[1, :, 16:32] = np.nan
     if dies:
         # Its workers finish every window, and its own clean-up finds none finished.
@@ -241,6 +241,6 @@ def test_a_disk_without_hard_links_takes_one_run_at_a_time(tmp_path, monkeypatch
 def test_a_window_done_again_leaves_the_shards_above_it(scene, tmp_path):
     out = tmp_path / "out.zarr"
     interrupted(scene, scene.source, out, tasks=26)
-    next(out.glob("_terrazarr/records/*/0/000000004-*")).unlink()
+    next(out.glob("_terrazarr/records/*/0/*.000000.000004-*")).unlink()
     assert convert(scene.source, out, **scene.options, resume=True).tasks_run == 2
     assert store_bytes(out) == store_bytes(scene.clean)

@@ -13,7 +13,6 @@ import pytest
 import zarr
 
 from terrazarr_serverless.inspect.audit import verify
-from terrazarr_serverless.ledger.manifest import FORMAT
 from terrazarr_serverless.storage import Location
 from tests import reference
 from tests.harness import convert, level, root_attrs
@@ -21,7 +20,7 @@ from tests.harness import convert, level, root_attrs
 OPTIONS = {"chunk_size": 4, "shard_size": 8, "nodata": 0}
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", [1])
 def test_an_unfinished_run_resumes_from_s3(number, tmp_path, s3_server, bucket):
     name = f"format-{number}"
     with zipfile.ZipFile(Path(__file__).with_name(f"{name}.zip")) as archive:

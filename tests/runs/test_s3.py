@@ -118,4 +118,4 @@ def test_requests_follow_the_formula_of_the_docs(tmp_path, s3_server, bucket):
 
     more = run("a", [(0, 0), (0, 1), (2, 2), (3, 0), (3, 3)]) - run("b", [(0, 0), (0, 1)])
     blocks, shards, tasks, gets, puts, lists = more
-    assert (gets, puts, lists) == (blocks + shards + 3 * tasks, shards + 2 * tasks, 0)
+    assert (gets, puts, lists) == (blocks + shards + 6 * tasks, shards + 3 * tasks, 0)

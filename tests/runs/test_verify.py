@@ -7,7 +7,7 @@ import pytest
 from terrazarr_serverless import Refused
 from terrazarr_serverless.inspect.audit import verify
 from terrazarr_serverless.storage import Location
-from tests.harness import cli, convert
+from tests.harness import cli, convert, store_bytes
 
 
 def test_each_bad_shard_is_named(scene, tmp_path):
@@ -42,14 +42,13 @@ def test_an_unsharded_store_passes_a_deep_check(scene, tmp_path):
 def test_a_lost_record_or_root_is_noticed(scene, tmp_path):
     out = Path(shutil.copytree(scene.clean, tmp_path / "out.zarr"))
     next(out.glob("_terrazarr/records/*/2/*")).unlink()
-    assert verify(Location.parse(out))["missing"][0].startswith("the record of task 0 of map 2")
+    assert verify(Location.parse(out))["missing"][0].startswith("the record of task 0 of stage 2")
     (out / "zarr.json").unlink()
     assert "zarr.json" in verify(Location.parse(out))["missing"]
-    with pytest.raises(Refused, match="lost its zarr.json.*--overwrite"):
-        convert(scene.source, out, **scene.options, resume=True)
-    # With its parcels still there, it is a commit that was cut short.
-    run = next(out.glob("_terrazarr/records/*")).name
-    (parcels := out / "_terrazarr/parcels" / run).mkdir(parents=True)
-    (parcels / "0").touch()
+    assert convert(scene.source, out, **scene.options, resume=True).tasks_run == 1
+    assert verify(Location.parse(out))["ok"]
+    assert store_bytes(out) == store_bytes(scene.clean)
+
+    (out / "_terrazarr/committed").unlink()
     with pytest.raises(Refused, match="--resume"):
         verify(Location.parse(out))

@@ -1,0 +1,72 @@
+"""Takes the turn at an output, and leaves it in the state from which the plan's tasks start."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Literal
+
+from ..errors import RunFailed
+from ..ledger import turns
+from ..ledger.ledger import STAGED, Ledger, LedgerId
+from ..ledger.manifest import FORMAT, Manifest
+from ..model.keys import MANIFEST
+from ..plan.prepass import prepass_class
+from ..plan.stages import stages_of
+from ..storage import Storage
+from . import clearing
+from .existing import Existing
+from .pending import records_of
+
+Copier = Callable[[LedgerId, Iterator[list[Any]]], None]
+"""Has workers copy batches of an earlier edition's tasks: see `worker.copying`."""
+_TASKS_PER_COPY = 64
+
+
+class Beginning:
+    """Each step leaves a manifest that names all that is ours, so `--overwrite` always recovers."""
+
+    def __init__(self, storage: Storage, old: Existing | None) -> None:
+        self._storage, self._seen = storage, old.data if old else None
+        self.has_written = False
+
+    def take(self, manifest: Manifest) -> Ledger:
+        ledger = turns.take(self._storage, self._seen, manifest)
+        self._seen, self.has_written = manifest.dumps(), True
+        return ledger
+
+    def go_on(self, old: Existing, manifest: Manifest) -> Ledger:
+        """From the run that is in the output."""
+        if manifest.turn == old.manifest.turn:
+            self.has_written = True
+            return turns.join(self._storage, manifest)
+        ledger = self.take(manifest)
+        ledger.clear(ledger.scratch_key(STAGED))
+        return ledger
+
+    def discard(self, old: Existing) -> None:
+        void = _void(old.manifest, "deleting")
+        clearing.discard(self.take(void), void)
+
+    def copy(self, base: Existing, copier: Copier) -> None:
+        """Every recorded object of `base`, with its ledger, but nothing by which a store opens."""
+        ledger = self.take(_void(base.manifest, "copying"))
+        stages = stages_of(base.manifest)
+        scratch = {
+            s.name for s in stages if s.kind.depth is None and not prepass_class(s.name).folder
+        }
+        records = (
+            [*record, base.manifest.format > 1 and record.stage not in scratch]
+            for record in records_of(base.ledger, stages)
+        )
+        copier(ledger.id, iter(lambda: list(itertools.islice(records, _TASKS_PER_COPY)), []))
+        if base.ledger.storage.read_if_present(MANIFEST) != base.data:
+            raise RunFailed(
+                f"{base.ledger.storage.url} was changed while it was copied: let its run finish, "
+                "and give --base again."
+            )
+
+
+def _void(manifest: Manifest, reason: Literal["deleting", "copying"]) -> Manifest:
+    return replace(manifest, turn=turns.new_id(), format=FORMAT, void=reason)

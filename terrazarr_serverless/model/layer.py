@@ -1,0 +1,112 @@
+"""What a pyramid is made of, as the planner settles it and workers are told it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+from .grid import Axis, Channels
+from .keys import join
+from .rule import Rule
+from .source import Layout
+
+
+class ArraySlice(NamedTuple):
+    """An array of the pyramid at one place along its channel dimensions."""
+
+    name: str
+    position: tuple[int, ...]
+    first_level: int = 0
+
+
+@dataclass(frozen=True)
+class OutputVariable:
+    """A variable of the pyramid."""
+
+    name: str
+    rule: Rule
+    sample_step: int
+    band: int | None = None
+    is_mask: bool = False
+
+    def own(self, channel: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The variable's part of anything that has one item for each source channel dimension."""
+        return () if self.is_mask else channel if self.band is None else channel[:-1]
+
+    def takes(self, channel: tuple[int, ...]) -> bool:
+        return not any(channel) if self.is_mask else self.band in (None, *channel[-1:])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """How a layer is cut into tasks."""
+
+    side: int
+    """Pixels along a window of stage 0."""
+    channels: tuple[int, ...]
+    """A window's extent along each channel dimension."""
+    slab: tuple[int, ...] | None = None
+    """If the layer is re-tiled first: what a task of that stage reads, in whole source blocks."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A raster of the source, and the variables that are made from it."""
+
+    group: str
+    layout: Layout
+    rows: Axis
+    cols: Axis
+    levels: tuple[tuple[int, int], ...]
+    outputs: tuple[OutputVariable, ...]
+    absent: str
+    """The value of pixels that the source does not store."""
+    skips_absent: bool
+    """Whether such pixels leave no trace in the pyramid, so that nothing need visit them."""
+    prepass: dict[str, Any] | None = None
+    """See `Raster.prepass`."""
+
+    @property
+    def cloud(self) -> bool:
+        return self.prepass is not None
+
+    @property
+    def name(self) -> str:
+        return join(self.group, self.outputs[0].name)
+
+    @property
+    def channel_shape(self) -> tuple[int, ...]:
+        return self.layout.shape[:-2]
+
+    def planes(self, channels: Channels) -> Iterator[tuple[OutputVariable, tuple[int, ...]]]:
+        """Each variable and source channel among `channels`, always in the same order."""
+        for channel in product(*channels):
+            yield from ((output, channel) for output in self.outputs if output.takes(channel))
+
+    def slices(self, channels: Channels) -> list[ArraySlice]:
+        """All that a task over `channels` writes. It begins with one for each of `planes`."""
+        return [ArraySlice(output.name, output.own(at)) for output, at in self.planes(channels)]
+
+    def arrays(self, level: int) -> list[str]:
+        """The names of the arrays that tasks write on a level."""
+        return [output.name for output in self.outputs]
+
+    def is_masked(self, channel: tuple[int, ...]) -> bool:
+        return self.layout.masked and channel[-1:] != (self.layout.alpha,)
+
+    def has_zero_background(self, output: OutputVariable, channel: tuple[int, ...]) -> bool:
+        """Whether the pixels that no task visits are valid zeros, and not nodata."""
+        unmasked = not output.is_mask and not self.is_masked(channel)
+        return unmasked and output.rule.zero_is_background
+
+
+@dataclass(frozen=True)
+class Storing:
+    """How chunks are stored."""
+
+    chunk: int
+    shard: int
+    sharded: bool
+    codec: dict[str, Any] | None

@@ -1,0 +1,140 @@
+"""Digests: a task whose record has the digest of its inputs is done."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..model.grid import Axis, Box, Channels, ceil_div
+from ..model.source import Stored
+from .task_grid import FAN_IN, TaskGrid
+
+_MOST_NAMED = 200_000
+"""Of a source with more objects, an update says how many windows changed, but names no file."""
+
+
+def hashed(text: str) -> int:
+    data = text.encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
+
+
+def mixed(digests: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser, so that sums of digests from different places cannot cancel."""
+    digests = digests ^ (digests >> np.uint64(30))
+    for factor, shift in ((0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31)):
+        digests *= np.uint64(factor)
+        digests ^= digests >> np.uint64(shift)
+    return digests
+
+
+def gathered(operation: np.ufunc, below: np.ndarray) -> np.ndarray:
+    """For each task of a follow-up stage, `operation` of what its children have."""
+    for axis in (1, 2):
+        below = operation.reduceat(below, np.arange(0, below.shape[axis], FAN_IN), axis)
+    return below
+
+
+def of_parents(digests: np.ndarray, occupied: np.ndarray) -> np.ndarray:
+    """The digests of a follow-up stage, from those of the stage before."""
+    rows, cols = (np.arange(count, dtype=np.uint64) for count in digests.shape[1:])
+    places = (rows[:, None] << np.uint64(32)) + cols + np.uint64(1)
+    return gathered(np.add, mixed(digests + places) * occupied)
+
+
+class DigestGrid:
+    """For each task of a grid, the sum of its objects' hashes, which no order of listing changes.
+
+    Objects share their rows and columns, so it caches which cells lie under those.
+    """
+
+    def __init__(self, axes: tuple[Axis, Axis], cells: TaskGrid) -> None:
+        self.grid = cells
+        self.occupied = np.zeros(cells.shape, bool)
+        self.digests = np.zeros(cells.shape, np.uint64)
+
+        # NumPy takes ten times as long as a memoryview to change one cell.
+        self._flags: Any = self.occupied.data
+        self._sums: Any = self.digests.data
+
+        @functools.lru_cache(maxsize=2**16)
+        def spans(axis: int, start: int, stop: int) -> list[tuple[int | slice, int]]:
+            placed = axes[axis].place(start, stop)
+            find = (cells.rows_of, cells.cols_of)[axis]
+            found = [(find(span.start, span.stop), len(span)) for span in placed]
+            return [(at[0] if len(at) == 1 else slice(at.start, at.stop), n) for at, n in found]
+
+        @functools.lru_cache(maxsize=2**12)
+        def groups(channels: Channels | None) -> tuple[int | slice | list[int], int]:
+            if channels is None:
+                return slice(None) if cells.shape[0] > 1 else 0, math.prod(cells.channels.extent)
+            found = cells.groups_of(channels)
+            return found[0] if len(found) == 1 else found, math.prod(map(len, channels))
+
+        self._spans, self._groups = spans, groups
+
+    def add(
+        self, box: Box, channels: Channels | None, digest: int, occupies: bool = True
+    ) -> tuple[int, int]:
+        """Marks an object's cells. Gives its pixels in the output, a channel, and its channels."""
+        top, left, bottom, right = box
+        (groups, count), area = self._groups(channels), 0
+        for rows, height in self._spans(0, top, bottom):
+            for cols, width in self._spans(1, left, right):
+                under = groups, rows, cols
+                if type(groups) is type(rows) is type(cols) is int:
+                    self._flags[under] |= occupies
+                    self._sums[under] = (self._sums[under] + digest) & (2**64 - 1)
+                else:
+                    self.occupied[under] |= occupies
+                    self.digests[under] += np.uint64(digest)
+                area += height * width
+        return area, count
+
+    def salt(self, text: str) -> None:
+        """Add what every task depends on, and which channels each has."""
+        tiling = self.grid.channels
+        for group in range(len(tiling)):
+            spans = [(span.start, span.stop) for span in tiling.ranges(tiling.position(group))]
+            self.digests[group] += np.uint64(hashed(f"{text} {spans}"))
+
+
+class Lister:
+    """Folds listings into digest grids as they stream, and keeps their totals."""
+
+    def __init__(self, ledger_format: int, files: dict[str, int]) -> None:
+        self.is_placed = ledger_format > 1
+        self.files = files
+        """A hash of each file's stamp by its URL, or nothing but "" if there are too many."""
+        self.size = self.objects = self.pixels = 0
+        """Stored bytes and objects, and pixels over all channels, within the last grid."""
+
+    def fold(self, listing: Iterable[Stored], grids: list[DigestGrid]) -> None:
+        files = self.files
+        for box, channels, stamp, size, usage, url in listing:
+            top, left, bottom, right = box
+            text = stamp
+            if self.is_placed:
+                spans = channels and [(span.start, span.stop) for span in channels]
+                text = f"{stamp} {usage} {top} {left} {bottom} {right} {spans}"
+            digest = hashed(text)
+            if not stamp:
+                for grid in grids if self.is_placed else ():
+                    grid.add(box, channels, digest, occupies=False)
+                continue
+            for grid in grids:
+                area, count = grid.add(box, channels, digest)
+            if not area:
+                continue
+            self.objects += 1
+            self.size += ceil_div(size * area, (bottom - top) * (right - left))
+            self.pixels += area * count
+            if url and "" not in files:
+                files[url] = hashed(stamp)
+                if len(files) > _MOST_NAMED:
+                    files.clear()
+                    files[""] = 0

@@ -1,0 +1,123 @@
+"""Takes a task's encoded chunks to where they belong: its own shards, or its parcel."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import google_crc32c
+
+from ..geozarr.shard import ShardWriter, chunks_per_shard
+from ..ledger.parcel import ParcelWriter, chunk_checksum
+from ..model.grid import ceil_div
+from ..model.keys import Written, object_key
+from ..storage import Upload
+from .context import Context, Product
+from .outbox import Outbox
+
+
+class Writer:
+    """An `index` is that of one of the task's `slices`."""
+
+    def __init__(self, context: Context, outbox: Outbox) -> None:
+        task, ledger = context.task, context.ledger
+        self._context, self._outbox = context, outbox
+        self._task, self._storing, self._storage = task, task.storing, ledger.storage
+        self.slices = task.layer.slices(task.region[0])
+        keys = [key(task.kind.name, task.name) for key in (ledger.summary_key, ledger.parcel_key)]
+        self.summaries = ParcelWriter(self._storage, keys[0])
+        self._parcel = (
+            self.summaries if keys[0] == keys[1] else ParcelWriter(self._storage, keys[1])
+        )
+        self._handed: dict[tuple[int, int], int] = defaultdict(int)
+        self._shards: dict[int, dict[int, tuple[tuple[int, int], ShardWriter]]] = defaultdict(dict)
+        self._written: list[Written] = []
+
+    def key(self, index: int, level: int, position: tuple[int, int]) -> str:
+        name, channel, _ = self.slices[index]
+        return object_key(self._task.layer.group, level, name, (*channel, *position))
+
+    def add(self, index: int, level: int, row: int, col: int, encoded: bytes) -> None:
+        """Take a level's chunks in quadtree order, so that one shard of it is open at a time."""
+        across = self._storing.shard // self._storing.chunk
+        if not self._storing.sharded:
+            key = self.key(index, level, (row, col))
+            upload = self._storage.upload(key)
+            upload.write(encoded)
+            # The turn is checked about as often as it would be for shards.
+            is_due = len(self._written) % across**2 == 0
+            self._send(upload, Written(key, len(encoded), google_crc32c.value(encoded)), is_due)
+            self._outbox.make_room()
+        elif level in self._task.owned_levels:
+            shard = self._shard(index, level, (row // across, col // across))
+            shard.add(row % across, col % across, encoded)
+        else:
+            self._parcel.add_chunk(index, level, row, col, encoded)
+            run = index, level
+            self._handed[run] = chunk_checksum(self._handed[run], row, col, encoded)
+
+    def _shard(self, index: int, level: int, position: tuple[int, int]) -> ShardWriter:
+        shards, storing = self._shards[index], self._storing
+        if level in shards and shards[level][0] != position:
+            self._close(shards.pop(level)[1])
+            self._outbox.make_room()
+        if level not in shards:
+            key = self.key(index, level, position)
+            chunks = chunks_per_shard(self._task.layer.levels[level], storing.chunk, storing.shard)
+            shards[level] = position, ShardWriter(key, self._storage.upload(key), chunks)
+        return shards[level][1]
+
+    def _close(self, shard: ShardWriter) -> None:
+        self._send(shard.upload, shard.seal(), True)
+
+    def _send(self, upload: Upload, written: Written, check_turn: bool) -> None:
+        """An object that has not changed is left alone, for the sake of readers and caches."""
+        self._written.append(written)
+        unless = written if self._context.call.replaces else None
+        self._outbox.send(upload, written.size, check_turn, unless)
+
+    def close(self, index: int) -> None:
+        """Send a slice's open shards."""
+        for _, shard in self._shards.pop(index, {}).values():
+            self._close(shard)
+
+    def finish(self) -> None:
+        for index in list(self._shards):
+            self.close(index)
+        for run, checksum in self._handed.items():
+            self.summaries.add_handed(*run, checksum)
+        self._context.ledger.require_current()
+        for parcel in dict.fromkeys([self.summaries, *([self._parcel] if self._handed else [])]):
+            parcel.seal()
+            self._outbox.send(parcel.upload, 0, check_turn=False)
+        if self._context.call.replaces:
+            written = {item.key for item in self._written}
+            self._context.ledger.delete(key for key in self._owned() if key not in written)
+
+    def _owned(self) -> Iterator[str]:
+        """Every key that the task would write, were there data everywhere."""
+        storing, (_, box) = self._storing, self._task.region
+        piece = storing.shard if storing.sharded else storing.chunk
+        for level in self._task.owned_levels:
+            rows, cols = (
+                range(start // (piece << level), ceil_div(stop, piece << level))
+                for start, stop in ((box.top, box.bottom), (box.left, box.right))
+            )
+            for index, own in enumerate(self.slices):
+                if level >= own.first_level:
+                    yield from (self.key(index, level, at) for at in itertools.product(rows, cols))
+
+    @property
+    def product(self) -> Product:
+        return Product(self._written, sum(item.size for item in self._outbox.unchanged))
+
+
+@contextlib.contextmanager
+def open_writer(context: Context) -> Iterator[Writer]:
+    """On leaving, all is stored, and what an earlier edition had in the task's place is gone."""
+    with Outbox(context.ledger) as outbox:
+        writer = Writer(context, outbox)
+        yield writer
+        writer.finish()
