@@ -21,7 +21,8 @@ locals {
   ]))
   writable = distinct([for url in var.outputs : "${local.places[url].bucket}/${local.below[url]}"])
 
-  # S3 answers 404 for an absent key, and not 403, if that key is a prefix that one may list.
+  # S3 answers 404 for an absent key, and not 403, only to a caller that may list. `doctor` tries
+  # whether these prefixes are enough for that.
   # The driver asks for an input's bare name too, to tell an object from a folder.
   listable = {
     worker = { for url, place in local.places : place.bucket => [local.below[url]]... }
@@ -34,8 +35,10 @@ locals {
         # Lithops calls HeadBucket in every task, and that request has no prefix.
         { Effect = "Allow", Action = ["s3:ListBucket"], Resource = [aws_s3_bucket.work.arn] },
         { Effect = "Allow", Action = ["s3:GetObject", "s3:PutObject"], Resource = ["${aws_s3_bucket.work.arn}/${local.job_files}*"] },
+        # A copy from --base is a get there and a put here. A put with If-Match needs both rights.
         { Effect = "Allow", Action = ["s3:GetObject"], Resource = local.readable },
-        { Effect = "Allow", Action = ["s3:PutObject"], Resource = local.writable },
+        # A worker removes the stale shards of its window, and the driver a run's scratch files.
+        { Effect = "Allow", Action = ["s3:PutObject", "s3:DeleteObject"], Resource = local.writable },
       ],
       [
         for bucket, prefixes in buckets : {
@@ -43,11 +46,11 @@ locals {
           Action    = ["s3:ListBucket"]
           Resource  = [bucket]
           Condition = { StringLike = { "s3:prefix" = distinct(flatten(prefixes)) } }
-        } if !contains(flatten(prefixes), "*")
+        } if !(var.list_whole_buckets || contains(flatten(prefixes), "*"))
       ],
       [
         for bucket, prefixes in buckets :
-        { Effect = "Allow", Action = ["s3:ListBucket"], Resource = [bucket] } if contains(flatten(prefixes), "*")
+        { Effect = "Allow", Action = ["s3:ListBucket"], Resource = [bucket] } if var.list_whole_buckets || contains(flatten(prefixes), "*")
       ],
       [
         for acl in compact([var.output_acl]) : {
@@ -88,8 +91,6 @@ locals {
     local.s3_statements.driver,
     local.use_keys,
     [
-      # The commit removes parcels and scratch, and --overwrite a whole store.
-      { Effect = "Allow", Action = ["s3:DeleteObject"], Resource = local.writable },
       { Effect = "Allow", Action = ["s3:GetObject"], Resource = ["${aws_s3_bucket.work.arn}/lithops.runtimes/*"] },
       {
         Effect   = "Allow"
@@ -113,6 +114,7 @@ locals {
         # A job's ARN is a random id. Without ListJobs, a driver knows only the ids of its own.
         { Effect = "Allow", Action = ["batch:TerminateJob"], Resource = ["${local.arn}:batch:${local.region}:${local.account_id}:job/*"] },
         { Effect = "Allow", Action = ["batch:DescribeJobDefinitions", "batch:DescribeJobQueues", "batch:DescribeJobs"], Resource = ["*"] },
+        { Effect = "Allow", Action = ["servicequotas:GetServiceQuota"], Resource = ["${local.arn}:servicequotas:${local.region}:${local.account_id}:fargate/*"] },
       ]
     ]),
   )

@@ -13,7 +13,15 @@ resource "aws_s3_object" "zip" {
   bucket      = aws_s3_bucket.work.id
   key         = "runtime/function.zip"
   source      = var.zip_path
-  source_hash = filebase64sha256(var.zip_path)
+  source_hash = fileexists(var.zip_path) ? filebase64sha256(var.zip_path) : null
+
+  # Unlike a variable's validation, this does not stop a `destroy` after the zip is gone.
+  lifecycle {
+    precondition {
+      condition     = fileexists(var.zip_path)
+      error_message = "No file is at zip_path: make it with `terrazarr-serverless runtime build`, and give its absolute path."
+    }
+  }
 }
 
 resource "aws_cloudwatch_log_group" "workers" {

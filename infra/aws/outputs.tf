@@ -22,6 +22,7 @@ output "config" {
         namespace       = var.name
         env_type        = local.batch_type
         env_max_cpus    = batch.max_vcpus
+        network         = batch.assign_public_ip ? "public" : batch.s3_endpoint ? "s3_endpoint" : "nat"
         runtime         = local.batch_runtime
         runtime_cpu     = batch.vcpus
         runtime_memory  = batch.memory_mb

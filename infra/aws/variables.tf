@@ -1,5 +1,5 @@
 variable "inputs" {
-  description = "What may be read: s3://BUCKET, s3://BUCKET/FOLDER or s3://BUCKET/OBJECT. No character is a wildcard."
+  description = "What may be read, a --base outside the outputs too: s3://BUCKET, s3://BUCKET/FOLDER or s3://BUCKET/OBJECT. No character is a wildcard."
   type        = list(string)
   nullable    = false
 
@@ -35,11 +35,6 @@ variable "zip_path" {
   description = "The zip that `terrazarr-serverless runtime build` made. Give this or image_uri."
   type        = string
   default     = null
-
-  validation {
-    condition     = var.zip_path == null ? true : fileexists(var.zip_path)
-    error_message = "No file is at zip_path: make it with `terrazarr-serverless runtime build`, and give its absolute path."
-  }
 }
 
 variable "image_uri" {
@@ -126,6 +121,13 @@ variable "job_file_days" {
   }
 }
 
+variable "list_whole_buckets" {
+  description = "Allow listing every name in the buckets of inputs and outputs. Set it if `doctor` finds that an absent key is denied."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
 variable "kms_key_arns" {
   description = "The KMS keys that encrypt inputs or outputs. They may be used through S3 only."
   type        = list(string)
@@ -146,6 +148,7 @@ variable "batch" {
     subnet_ids         = list(string)
     security_group_ids = list(string)
     assign_public_ip   = optional(bool, false)
+    s3_endpoint        = optional(bool, false)
     spot               = optional(bool, false)
     vcpus              = optional(number, 1)
     memory_mb          = optional(number, 4096)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import click
 
-from ..deploy.target import MACHINES, Target
-from ..worker.probe import PYTHON
+from ..deploy.target import MACHINES, PYTHON, Target
 from .common import json_option, print_json, reporting, say, size_text
 
 

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Refused
-from ..worker.probe import PYTHON
 from . import packages
-from .target import UNZIPPED_BYTES, Target
+from .target import PYTHON, UNZIPPED_BYTES, Target
 
 log = logging.getLogger(__name__)
 

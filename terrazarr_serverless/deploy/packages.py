@@ -86,7 +86,13 @@ def install_wheels(target: Target, root: Path, scratch: Path) -> None:
 
 
 def install_expat(target: Target, root: Path, scratch: Path) -> None:
-    """rasterio's wheels leave libexpat to the system, and Lambda's has none."""
+    """rasterio's wheels leave libexpat to the system, and Lambda's has none.
+
+    This is why a conda client is needed. Expat's makers publish no wheel, and this machine's copy
+    may be for another system, processor or glibc. conda-forge builds it for both of Lambda's
+    processors, and its client fetches and unpacks it with no Docker. The client is installed
+    for this one call, so that those who never build a zip do not carry it.
+    """
     client, package = scratch / "conda-client", scratch / "expat"
     done = _pip(
         "install", "--no-compile", "--only-binary=:all:", f"--target={client}", _CONDA_CLIENT

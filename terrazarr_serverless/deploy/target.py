@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 
 from ..errors import Refused
 
+PYTHON = "{}.{}".format(*sys.version_info)
 UNZIPPED_BYTES = 250 * 2**20
 GLIBC_MINOR = {"3.11": 26, "3.12": 34, "3.13": 34}
 """By Python version: Amazon Linux 2 has glibc 2.26, and Amazon Linux 2023 has 2.34."""

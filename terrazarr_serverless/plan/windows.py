@@ -24,6 +24,8 @@ _TASKS_PER_WORKER = 8
 _LEAST_PIXELS = 2**23
 """Below this, a task's start-up would outweigh its work."""
 _MOST_BYTES = 2**30
+_CONTAINER_SECONDS = 300
+"""A container takes about a minute to start, which is billed, so its task should take several."""
 _SLAB_BYTES = 48 * 2**20
 _MOST_CHANNELS = 32
 _COMFORT_BYTES = 2**30
@@ -54,8 +56,13 @@ class Chooser:
         self.layer, self.storing, self.access, self.capacity = layer, storing, access, capacity
         self.block = tuple(map(min, layer.layout.block, layer.layout.shape))
         speed = BYTES_PER_SECOND * min(capacity.cpus, 1)
-        # A tenth of the time limit leaves room for slow methods, codecs and networks.
-        self.most_bytes = min(_MOST_BYTES, speed * capacity.seconds / 10)
+        # Most of the time limit is left as room for slow methods, codecs and networks.
+        if capacity.starts_containers:
+            self.most_bytes = speed * min(_CONTAINER_SECONDS, capacity.seconds / 6)
+            self.least_pixels = int(self.most_bytes // walk.pixel_bytes(layer, ()))
+        else:
+            self.most_bytes = min(_MOST_BYTES, speed * capacity.seconds / 10)
+            self.least_pixels = _LEAST_PIXELS
 
     def choose(self, window_shards: int | None) -> Windows:
         sides = [self.storing.shard]
@@ -97,7 +104,9 @@ class Chooser:
         index = 0
         for larger in choices[1:]:
             plenty = self._tasks(larger) >= _TASKS_PER_WORKER * self.capacity.workers
-            if not self._is_quick(larger) or not (plenty or self._pixels(larger) <= _LEAST_PIXELS):
+            if not self._is_quick(larger) or not (
+                plenty or self._pixels(larger) <= self.least_pixels
+            ):
                 break
             index += 1
         return index
@@ -117,7 +126,8 @@ class Chooser:
     def _with_more_channels(self, windows: Windows) -> Windows:
         """Small rasters are taken several channels at a time."""
         room = min(
-            _LEAST_PIXELS // self._pixels(windows), _MOST_CHANNELS // math.prod(windows.channels)
+            self.least_pixels // self._pixels(windows),
+            _MOST_CHANNELS // math.prod(windows.channels),
         )
         steps = list(windows.channels)
         for axis in reversed(range(len(steps))):

@@ -135,7 +135,6 @@ def test_validation_passes_good_variables_and_names_each_bad_one(tmp_path):
         "Give one or more inputs": {"inputs": ["data/in"]},
         "Give one or more outputs": {"outputs": ["s3://*/out"]},
         "Give python_version": {"python_version": "3.1"},
-        "No file is at zip_path": {"image_uri": None, "zip_path": "absent.zip"},
         "Give a name": {"name": "My Name"},
         "Give architecture": {"architecture": "amd64"},
         "Give memory_mb": {"memory_mb": 128},
@@ -154,7 +153,9 @@ def test_validation_passes_good_variables_and_names_each_bad_one(tmp_path):
 
 
 def test_a_function_with_no_code_stops_the_plan(applying, tmp_path):
-    events = Root(tmp_path, {"usual": USUAL}, applying[0]).run("plan", "-json", status=1)
+    calls = {"neither": USUAL, "absent": USUAL | {"zip_path": "absent.zip"}}
+    events = Root(tmp_path, calls, applying[0]).run("plan", "-json", status=1)
+    assert '"detail":"No file is at zip_path' in events
     assert '"detail":"Give either zip_path or image_uri."' in events
 
 
@@ -232,6 +233,7 @@ def test_prefixes_stay_text_in_the_policy(made):
     for action, names in {
         "s3:GetObject": [jobs, f"data/{source}", f"data/{source}/*", f"data/{output}/*", "whole/*"],
         "s3:PutObject": [jobs, f"data/{output}/*"],
+        "s3:DeleteObject": [f"data/{output}/*"],
     }.items():
         assert resources(statements, action) == {f"arn:aws:s3:::{name}" for name in names}
     (listing,) = (each for each in statements if each["Resource"] == ["arn:aws:s3:::data"])
@@ -283,11 +285,16 @@ def test_nothing_outside_the_named_prefixes_is_allowed(made, minio):
 
     for who in (worker, driver):
         assert allowed(who, "get_object") == ["in/a", "out/a", "single/one.tif"]
-        assert allowed(who, "put_object") == ["out/a"]
+        assert allowed(who, "put_object") == allowed(who, "delete_object") == ["out/a"]
+        ledger = {"Key": f"out/a/_terrazarr/{who['AWS_ACCESS_KEY_ID']}", "Body": b""}
+        assert allows(who, "put_object", "data", **ledger, IfNoneMatch="*")
+        tag = minio.server.client.head_object(Bucket="data", Key=ledger["Key"])["ETag"]
+        assert allows(who, "put_object", "data", **ledger, IfMatch=tag)
+        for base, is_named in (("in/a", True), (ledger["Key"], True), ("outer/a", False)):
+            copy = {"Key": "out/b", "CopySource": f"data/{base}"}
+            assert allows(who, "copy_object", "data", **copy) == is_named
         folders = ["", "in/", "in/a/", "inner/", "out", "out/", "outer/", "single/"]
         assert allowed(who, "list_objects_v2", folders, "Prefix") == ["in/", "in/a/", "out/"]
         assert not allows(who, "list_objects_v2", "whole")
         assert not allows(who, "put_object", work, Key="runtime/function.zip")
     assert allowed(worker, "list_objects_v2", ["in"], "Prefix") == []
-    assert allowed(worker, "delete_object") == []
-    assert allowed(driver, "delete_object") == ["out/a"]

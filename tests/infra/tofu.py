@@ -33,7 +33,7 @@ class Root:
             "output": {name: {"value": f"${{module.{name}}}"} for name in calls},
         }
         (folder / "main.tf.json").write_text(json.dumps(root, indent=1))
-        self.folder = folder
+        self.folder, self._provider, self._settings = folder, provider, settings
         self.environment = os.environ | {
             "TF_CLI_CONFIG_FILE": str(settings),
             "TF_CLI_ARGS": "-no-color",
@@ -44,6 +44,18 @@ class Root:
             "NO_PROXY": "127.0.0.1",
         }
         self.run("get")
+
+    def init(self):
+        """Install the provider as users do, but from a folder in place of the registry."""
+        version, system = self._provider.parts[-2:]
+        mirror = self.folder / "mirror"
+        place = mirror / "registry.opentofu.org/hashicorp/aws" / version
+        place.mkdir(parents=True)
+        (place / system).symlink_to(self._provider)
+        self._settings.write_text(
+            f'provider_installation {{\n  filesystem_mirror {{ path = "{mirror}" }}\n}}\n'
+        )
+        self.run("init", "-input=false")
 
     def run(self, *arguments, status=0):
         done = subprocess.run(

@@ -1,0 +1,78 @@
+"""The module's whole life on moto: `python -m tests.infra.lifecycle`.
+
+It takes minutes, most of them in the provider's waits, so the tests only apply.
+"""
+
+import os
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+import boto3
+
+from terrazarr_serverless.worker.probe import PYTHON
+from tests.aws_lambda.cloud import ACCOUNT
+from tests.infra import account
+from tests.infra.tofu import Root
+from tests.s3_server import S3Server
+
+
+def deployed(endpoint):
+    """What the account holds of the kinds that the module makes."""
+
+    def ask(service, operation, **arguments):
+        return getattr(boto3.client(service, endpoint_url=endpoint), operation)(**arguments)
+
+    return {
+        "buckets": len(ask("s3", "list_buckets")["Buckets"]),
+        "functions": len(ask("lambda", "list_functions")["Functions"]),
+        "roles": len(ask("iam", "list_roles")["Roles"]),
+        "policies": len(ask("iam", "list_policies", Scope="Local")["Policies"]),
+        "log groups": len(ask("logs", "describe_log_groups")["logGroups"]),
+        "queues": len(ask("batch", "describe_job_queues")["jobQueues"]),
+    }
+
+
+def live(folder, endpoint):
+    code = folder / "lambda.zip"
+    with zipfile.ZipFile(code, "w") as archive:
+        archive.writestr("empty.py", "")
+    call = {
+        "inputs": ["s3://data/in"],
+        "outputs": ["s3://data/out"],
+        "python_version": PYTHON,
+        "zip_path": str(code),
+        "batch": {"image_uri": "worker:1", **account.prepare(endpoint)},
+    }
+    before = deployed(endpoint)
+    root = Root(folder, {"usual": call}, endpoint)
+    root.init()
+    yield "init"
+    root.apply()
+    made = deployed(endpoint)
+    assert all(made[kind] > before[kind] for kind in made), made
+    yield "apply"
+    again = root.run("apply", "-auto-approve", "-input=false")
+    assert "0 added, 0 changed, 0 destroyed" in again, again
+    yield "a second apply, with no changes"
+    code.unlink()
+    root.run("destroy", "-auto-approve", "-input=false")
+    assert deployed(endpoint) == before, deployed(endpoint)
+    yield "destroy, without the zip"
+
+
+def main():
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update({name: value for name, value in ACCOUNT.items() if name.startswith("AWS_")})
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as folder, S3Server("moto", Path(folder)) as moto:
+        for step in live(Path(folder), moto.endpoint):
+            sys.stdout.write(f"ok at {time.monotonic() - began:3.0f} s: {step}\n")
+            sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main()
