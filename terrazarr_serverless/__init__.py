@@ -2,7 +2,15 @@
 
 import wrapt
 
-from .api import make_compressor, points_to_geozarr, register_accessor, to_geozarr
+from .api import (
+    make_compressor,
+    open_pyramid,
+    points_to_geozarr,
+    preview,
+    publish,
+    register_accessor,
+    to_geozarr,
+)
 from .errors import Refused, RunFailed, TerrazarrError
 from .version import __version__
 
@@ -12,7 +20,10 @@ __all__ = [
     "TerrazarrError",
     "__version__",
     "make_compressor",
+    "open_pyramid",
     "points_to_geozarr",
+    "preview",
+    "publish",
     "to_geozarr",
 ]
 

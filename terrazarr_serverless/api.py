@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import functools
+import io
 import logging
 import os
 import posixpath
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from .errors import Refused, one_line
 from .executors.session import workers
 from .options import Options
+from .publish import after_run, before_run, publish_store
 from .storage import Location
+from .view import require
 
 if TYPE_CHECKING:
+    import datetime
+
     import xarray as xr
     from zarr.codecs import BloscCodec
 
 log = logging.getLogger(__name__)
+
+_LOCATION = "terrazarr:location"
+"""Where a tree that we opened has its store, in its `encoding`."""
 
 
 def to_geozarr(
@@ -40,6 +48,8 @@ def to_geozarr(
     terrazarr's: `max_retries` is `retries`, `store` stands for `output` if it has a URL, and
     `crs_groups` and `gcp_group` only bring a notice.
 
+    If the store is published, `tree.encoding["page"]` is the address of its map.
+
     Raises `Refused` before anything is written, or `RunFailed` for a run that can be resumed.
     """
     if gcp_group is not None:
@@ -58,8 +68,13 @@ def to_geozarr(
 
         conversion = Conversion(data, output, settled, pool.backend.capacity)
         _note_groups_left_out(data, settled)
+        settings = before_run(conversion.output, settled)
         conversion.run(pool)
-    return open_tree(conversion.output)
+    page = after_run(conversion.output, settings)
+    tree = open_tree(conversion.output)
+    if page:
+        tree.encoding["page"] = page
+    return tree
 
 
 def _one_codec(compressor: Any) -> Any:
@@ -119,8 +134,105 @@ def points_to_geozarr(
     return to_geozarr(data, output, resolution=resolution, **options)
 
 
+def open_pyramid(url: str | os.PathLike[str], **storage_options: Any) -> xr.DataTree:
+    """A finished pyramid at a path, in a bucket or on the web, as a lazy DataTree.
+
+    Its children are the levels: `tree["0"]` has the native pixels. `storage_options` are those of
+    `--output-option`, such as `anon=True`. It needs no listing, and nothing of `_terrazarr/`.
+    """
+    from .inspect.opening import open_pyramids
+
+    location = _location_of(url, storage_options)
+    open_pyramids(location)
+    return open_tree(location)
+
+
+def publish(
+    store: xr.DataTree | str | os.PathLike[str],
+    *,
+    title: str | None = None,
+    url: str | None = None,
+    variable: str | None = None,
+    colormap: str | None = None,
+    date: str | datetime.date | None = None,
+    libraries: str | os.PathLike[str] | None = None,
+    **storage_options: Any,
+) -> str:
+    """Write a map page, a STAC item and a thumbnail beside the levels; return the page's address.
+
+    `store` is a path, a URL, or a tree from `to_geozarr` or `open_pyramid`. The keywords are the
+    flags of the command `publish`, and are kept for later runs.
+    """
+    given = {"date": date, "libraries": libraries}
+    return publish_store(
+        _location_of(store, storage_options),
+        title=title,
+        url=url,
+        variable=variable,
+        colormap=colormap,
+        **{name: None if value is None else str(value) for name, value in given.items()},
+    )
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A picture, which a notebook shows inline."""
+
+    png: bytes = field(repr=False)
+
+    def _repr_png_(self) -> bytes:
+        return self.png
+
+
+def preview(
+    store: xr.DataTree | str | os.PathLike[str],
+    *,
+    variable: str | None = None,
+    channel: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    colormap: str | None = None,
+    range: tuple[float, float] | None = None,
+    **storage_options: Any,
+) -> Preview:
+    """The whole scene from a coarse level, as the command `preview` draws it.
+
+    `store` is as for `publish`. `channel` has an index or a label by dimension.
+    """
+    require("preview", "matplotlib")
+    from .inspect.opening import open_pyramids
+    from .view.chunks import IndexCachingStore
+    from .view.preview import choose, find_variable, write_preview
+
+    pyramids = open_pyramids(_location_of(store, storage_options), IndexCachingStore)
+    channels = [f"{dim}={label}" for dim, label in (channel or {}).items()]
+    choice = choose(find_variable(pyramids, variable), channels, mode, colormap, range)
+    write_preview(choice, file := io.BytesIO())
+    return Preview(file.getvalue())
+
+
+def _location_of(store: Any, given: dict[str, Any]) -> Location:
+    """`given` are storage options: bare, or under the names that `to_geozarr` has for them."""
+    if not isinstance(store, str | os.PathLike):
+        if _LOCATION not in getattr(store, "encoding", {}):
+            raise Refused(
+                f"This {type(store).__name__} is no stored pyramid: give a path, a URL, or the "
+                "tree that to_geozarr or open_pyramid returned."
+            )
+        return store.encoding[_LOCATION]
+    profile = given.pop("s3_profile", None)
+    named = {**given.pop("output_options", {}), **given.pop("storage_options", {})}
+    options = Options(s3_profile=profile, output_options=named | given)
+    return Location.parse(store, options.storage_options("output"))
+
+
 def open_tree(location: Location) -> xr.DataTree:
     """A finished pyramid, with no pixel read."""
+    tree = _read_tree(location)
+    tree.encoding[_LOCATION] = location
+    return tree
+
+
+def _read_tree(location: Location) -> xr.DataTree:
     import xarray as xr
     from zarr.storage import LocalStore
 
@@ -128,7 +240,7 @@ def open_tree(location: Location) -> xr.DataTree:
 
     is_local = location.scheme == "file"
     store: Any = LocalStore(location.url, read_only=True) if is_local else PortableStore(location)
-    opened = functools.partial(xr.open_groups, store, engine="zarr", consolidated=True)
+    opened = functools.partial(xr.open_groups, store, engine="zarr")
     try:
         groups = opened()
     except ValueError as error:
@@ -186,6 +298,10 @@ class Accessor:
     def to_geozarr(self, output: str | os.PathLike[str], **options: Any) -> xr.DataTree:
         """See `terrazarr_serverless.to_geozarr`."""
         return to_geozarr(self._data, output, **options)
+
+    def preview(self, **looks: Any) -> Preview:
+        """See `terrazarr_serverless.preview`."""
+        return preview(self._data, **looks)
 
 
 def register_accessor(xarray: Any) -> None:

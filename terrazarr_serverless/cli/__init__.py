@@ -19,6 +19,7 @@ COMMANDS = (
     "verify",
     "view",
     "preview",
+    "publish",
     "points",
     "demo",
     "runtime",

@@ -52,4 +52,4 @@ def command(store: str, file: str, variable: str | None, no_mask: bool, **given:
     looks = {name: given[name] for name in ("channels", "mode", "colormap", "limits")}
     choice = preview.choose(found, masked=not no_mask, **looks)
     frame = preview.write_preview(choice, file)
-    say(f"{file}: {captions.title(choice)}; {captions.level_name(found, frame.sight.layer)}")
+    say(f"{file}: {captions.title(choice)}; {captions.level_name(found, frame.sight.level_array)}")

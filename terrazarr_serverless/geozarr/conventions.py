@@ -78,8 +78,10 @@ class Georeference:
         self._proj: Attrs = {"proj:code": ":".join(self._code)} if self._code else {}
         self._cf: Attrs = {}
         if self._crs:
-            wkt = self._proj["proj:wkt2"] = self._crs.to_wkt("WKT2_2019")
-            self._cf = {**_cf_parameters(self._crs), "crs_wkt": wkt, "spatial_ref": wkt}
+            # Readers recognise the authority's own text, and not always a file's spelling of it.
+            named = pyproj.CRS.from_authority(*self._code) if self._code else self._crs
+            wkt = self._proj["proj:wkt2"] = named.to_wkt("WKT2_2019")
+            self._cf = {**_cf_parameters(named), "crs_wkt": wkt, "spatial_ref": wkt}
 
     def transform(self, level: int) -> Transform:
         return scaled(self._transform, 1 << level)
@@ -87,6 +89,12 @@ class Georeference:
     @property
     def is_rotated(self) -> bool:
         return bool(self._transform[1] or self._transform[3])
+
+    @property
+    def _has_square_pixels(self) -> bool:
+        """So nearly that the last row lies within a hundredth of a pixel of its place."""
+        a, _, _, _, e, _ = self._transform
+        return abs(abs(e) - abs(a)) * self.levels[0][0] <= abs(a) / 100
 
     def _extent(self, level: int) -> Attrs:
         transform, shape = self.transform(level), self.levels[level]
@@ -121,8 +129,8 @@ class Georeference:
         if len(methods) == 1:
             multiscales["resampling_method"] = next(iter(methods))
         attrs = {**self.level_attrs(0, "multiscales"), "multiscales": multiscales}
-        # A tile matrix has no way to state a rotation.
-        if self._crs and not self.is_rotated:
+        # A tile matrix has no way to state a rotation, or a pixel's height.
+        if self._crs and not self.is_rotated and self._has_square_pixels:
             tiles = {
                 "tile_matrix_set": self._matrix_set(chunk),
                 "tile_matrix_limits": self._matrix_limits(chunk),

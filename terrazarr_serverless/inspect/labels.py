@@ -11,6 +11,7 @@ import numpy as np
 from .pyramid import Channel, PyramidVariable, dims_of, read_array
 
 _CF_TIME = re.compile(r"\s*\w+\s+since\s")
+_PERIOD = re.compile(r"\d{4}(-\d\d(-\d\d(T\d\d(:\d\d){0,2})?)?)?")
 
 
 class ChannelAxis:
@@ -47,16 +48,35 @@ class ChannelAxis:
     @functools.cached_property
     def labels(self) -> list[str]:
         values, units = self._values, self._units
-        if _CF_TIME.match(units) and (times := self._times()) is not None:
-            values, units = times, ""
+        if self._times is not None:
+            values, units = self._times, ""
         labels = [f"{text} {units}".strip() for text in _texts(values)]
         if self._names is None:
             return labels
         names = _texts(read_array(self._names))
         return [name or label for name, label in zip(names, labels, strict=True)]
 
+    @functools.cached_property
+    def dates(self) -> list[str]:
+        """Each channel's time in full, as 2020-02-28T12:00:00. Empty if they are no dates."""
+        if self._times is None:
+            return []
+        if self._times.dtype.kind == "M":
+            return np.datetime_as_string(self._times, unit="s").tolist()
+        return [time.isoformat() for time in self._times]
+
+    def during(self, period: str) -> list[int]:
+        """The channels within a year, month, day, hour, minute or second, written as ISO does."""
+        start = period.strip().replace(" ", "T").removesuffix("Z")
+        if not _PERIOD.fullmatch(start):
+            return []
+        return [index for index, date in enumerate(self.dates) if date.startswith(start)]
+
+    @functools.cached_property
     def _times(self) -> np.ndarray | None:
         """None for a calendar that needs cftime where that is missing, or for unknown units."""
+        if not _CF_TIME.match(self._units):
+            return self._values if self._values.dtype.kind == "M" else None
         import xarray as xr
 
         attrs = {key: self._attrs[key] for key in ("units", "calendar") if key in self._attrs}

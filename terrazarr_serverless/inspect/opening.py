@@ -119,12 +119,14 @@ def _pyramid(storage: Storage, group: zarr.Group, layout: list[Attrs]) -> Iterat
     pyramid = Pyramid(storage, group.path, attrs, tuple(levels), _crs(attrs, assets[0]), dims)
     for name in dict.fromkeys(name for asset in assets for name in asset.rasters):
         holders = [pair for pair in zip(levels, assets, strict=True) if name in pair[1].rasters]
-        layers = tuple(_layer(level, asset.rasters[name], dims) for level, asset in holders)
+        level_arrays = tuple(
+            _level_array(level, asset.rasters[name], dims) for level, asset in holders
+        )
         method = _first(
-            "resampling_method", layers[-1].attrs, holders[-1][1].entry, attrs["multiscales"]
+            "resampling_method", level_arrays[-1].attrs, holders[-1][1].entry, attrs["multiscales"]
         )
         pyramid.variables[name] = PyramidVariable(
-            pyramid, name, layers, method, holders[0][1].arrays
+            pyramid, name, level_arrays, method, holders[0][1].arrays
         )
     yield pyramid
 
@@ -203,7 +205,7 @@ def _stretched(level: Level, shape: tuple[int, int]) -> Transform:
     return a * across, b * down, c, d * across, e * down, f
 
 
-def _layer(level: Level, array: zarr.Array, dims: tuple[str, ...]) -> LevelArray:
+def _level_array(level: Level, array: zarr.Array, dims: tuple[str, ...]) -> LevelArray:
     attrs: Attrs = array.metadata.attributes
     missing = attrs.get("missing_value")
     stated = [attrs.get("_FillValue"), *(missing if isinstance(missing, list) else [missing])]

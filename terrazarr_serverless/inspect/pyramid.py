@@ -153,7 +153,7 @@ class Pyramid:
 class PyramidVariable:
     pyramid: Pyramid = field(repr=False)
     name: str
-    layers: tuple[LevelArray, ...]
+    level_arrays: tuple[LevelArray, ...]
     """Finest first. In another tool's pyramid a variable may be missing from some levels."""
     method: str | None
     beside: Mapping[str, zarr.Array] = field(repr=False)
@@ -165,8 +165,12 @@ class PyramidVariable:
         return f"{self.pyramid.path}/{self.name}".lstrip("/")
 
     @property
+    def layers(self) -> tuple[LevelArray, ...]:
+        return self.level_arrays
+
+    @property
     def native(self) -> LevelArray:
-        return self.layers[0]
+        return self.level_arrays[0]
 
     @property
     def dtype(self) -> np.dtype:
@@ -180,11 +184,11 @@ class PyramidVariable:
     def channel_shape(self) -> tuple[int, ...]:
         return self._of_channels(self.native.array.shape)
 
-    def summed(self, layer: LevelArray) -> float:
-        """How many native pixels add up to one of the layer's: 1 for any method but `sum`."""
+    def summed(self, level_array: LevelArray) -> float:
+        """How many native pixels add up to one of that level's: 1 for any method but `sum`."""
         if self.method != "sum":
             return 1
-        return math.prod(layer.level.cell_size) / math.prod(self.native.level.cell_size)
+        return math.prod(level_array.level.cell_size) / math.prod(self.native.level.cell_size)
 
     def _of_channels(self, items: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(item for axis, item in enumerate(items) if axis not in self.native.axes)

@@ -34,9 +34,11 @@ def quantity(choice: Choice) -> str:
     return f"{name} ({units(variable)})" if units(variable) else name
 
 
-def level_name(variable: PyramidVariable, layer: LevelArray) -> str:
-    method = "native pixels" if layer is variable.native else variable.method or "unknown method"
-    return f"level {layer.level.number}, {method}"
+def level_name(variable: PyramidVariable, level_array: LevelArray) -> str:
+    method = (
+        "native pixels" if level_array is variable.native else variable.method or "unknown method"
+    )
+    return f"level {level_array.level.number}, {method}"
 
 
 def axis_names(variable: PyramidVariable) -> tuple[str, str]:

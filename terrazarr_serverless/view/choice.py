@@ -101,9 +101,18 @@ def first_channel(variable: PyramidVariable) -> Channel:
     return tuple(filled[0]) if filled else (0,) * len(variable.channel_shape)
 
 
+def first_look(variable: PyramidVariable, colormap: str | None = None) -> Choice:
+    """How a variable is shown to others: times share one range, so that they can be compared."""
+    mode = modes(variable)[0]
+    stretch = next(iter(stretches(variable, mode)), "")
+    if stretch == "channel" and all(axis.is_time for axis in channel_axes(variable)):
+        stretch = "all"
+    return Choice(variable, first_channel(variable), mode, stretch, colormap)
+
+
 def first_variable(variables: list[PyramidVariable]) -> PyramidVariable:
-    """The first that is no mask."""
-    return min(variables, key=_is_mask)
+    """The first that is no mask, and not in the overviews alone as class fractions are."""
+    return min(variables, key=lambda each: (_is_mask(each), each.native.level.number))
 
 
 def mark(variable: PyramidVariable, channel: Channel) -> str:

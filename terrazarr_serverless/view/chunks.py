@@ -93,7 +93,7 @@ class Scatter:
         ]
 
 
-Cells = Lattice | Scatter
+CellSelection = Lattice | Scatter
 
 
 class ChunkCache:
@@ -106,38 +106,41 @@ class ChunkCache:
         self.nbytes = 0
 
     def gather(
-        self, layer: LevelArray, channel: Channel, cells: Cells
+        self, level_array: LevelArray, channel: Channel, cells: CellSelection
     ) -> tuple[np.ndarray, np.ndarray]:
         """The cells' stored values, and which of them are valid."""
-        values = np.zeros(cells.shape, layer.array.dtype)
+        values = np.zeros(cells.shape, level_array.array.dtype)
         inside = np.zeros(cells.shape, bool)
         self._storage.each(
-            functools.partial(self._copy, layer, channel, values, inside), cells.parts(layer.chunk)
+            functools.partial(self._copy, level_array, channel, values, inside),
+            cells.parts(level_array.chunk),
         )
-        return values, inside & layer.valid(values)
+        return values, inside & level_array.valid(values)
 
     def _copy(
         self,
-        layer: LevelArray,
+        level_array: LevelArray,
         channel: Channel,
         values: np.ndarray,
         inside: np.ndarray,
         part: ChunkPart,
     ) -> None:
-        values[part.where] = self._chunk(layer, channel, part.chunk)[part.inside]
+        values[part.where] = self._chunk(level_array, channel, part.chunk)[part.inside]
         inside[part.where] = True
 
-    def _chunk(self, layer: LevelArray, channel: Channel, position: tuple[int, int]) -> np.ndarray:
-        key = (layer, channel, position)
+    def _chunk(
+        self, level_array: LevelArray, channel: Channel, position: tuple[int, int]
+    ) -> np.ndarray:
+        key = (level_array, channel, position)
         with self._lock:
             if key in self._chunks:
                 self._chunks.move_to_end(key)
                 return self._chunks[key]
         rows, cols = (
             slice(at * side, (at + 1) * side)
-            for at, side in zip(position, layer.chunk, strict=True)
+            for at, side in zip(position, level_array.chunk, strict=True)
         )
-        chunk = layer.read(channel, rows, cols)
+        chunk = level_array.read(channel, rows, cols)
         with self._lock:
             if self._chunks.setdefault(key, chunk) is chunk:
                 self.nbytes += chunk.nbytes

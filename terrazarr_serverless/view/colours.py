@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import colorsys
 import math
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from .choice import Choice, palette
 from .frame import Frame
 
 COLORMAPS = ("viridis", "magma", "cividis", "terrain", "gray", "RdBu_r", "twilight", "hsv")
-LEGEND_ENTRIES = 30
+LEGEND_ENTRIES = 50
 
 _OWN_COLORMAP = {"phase": "twilight", "amplitude": "gray"}
 
@@ -37,23 +38,27 @@ class Picture(NamedTuple):
 
 
 def paint(frame: Frame) -> Picture:
-    choice, layer = frame.choice, frame.sight.layer
+    choice, level_array = frame.choice, frame.sight.level_array
     values = np.where(frame.valid, frame.values, np.zeros((), frame.values.dtype))
     if choice.mode == "rgb":
         bands = [
-            _steps(layer.unpack(band), *colour_range(choice, channel, layer)) * valid
+            _steps(level_array.unpack(band), *colour_range(choice, channel, level_array)) * valid
             for band, valid, channel in zip(values, frame.valid, choice.channels, strict=True)
         ]
         # A pixel with one band at nodata, such as a deep blue with no red, is still a pixel.
         return Picture(np.stack([*bands, frame.opacity * frame.valid.any(axis=0)], axis=-1))
     if choice.mode == "classes":
         return _paint_classes(choice.variable, values[0], frame.valid[0])
-    name = choice.colormap or _OWN_COLORMAP.get(choice.mode, COLORMAPS[0])
-    colours = matplotlib.colormaps[name]((np.arange(256) + 0.5) / 256, bytes=True)
-    ramp = Ramp(*colour_range(choice, choice.channel, layer), colours)
-    steps = _steps(shown(choice.mode, layer.unpack(values[0])), ramp.low, ramp.high)
+    colours = ramp_colours(choice)
+    ramp = Ramp(*colour_range(choice, choice.channel, level_array), colours)
+    steps = _steps(shown(choice.mode, level_array.unpack(values[0])), ramp.low, ramp.high)
     packed = colours.view("uint32")[:, 0][steps] * frame.valid[0]
     return Picture(packed[..., None].view("uint8"), ramp)
+
+
+def ramp_colours(choice: Choice) -> np.ndarray:
+    name = choice.colormap or _OWN_COLORMAP.get(choice.mode, COLORMAPS[0])
+    return matplotlib.colormaps[name]((np.arange(256) + 0.5) / 256, bytes=True)
 
 
 def shown(mode: str, values: Any) -> Any:
@@ -69,14 +74,14 @@ def _steps(values: np.ndarray, low: float, high: float) -> np.ndarray:
     return steps.clip(0, 255, out=steps).astype("uint8")
 
 
-def colour_range(choice: Choice, channel: Channel, layer: LevelArray) -> tuple[float, float]:
+def colour_range(choice: Choice, channel: Channel, level_array: LevelArray) -> tuple[float, float]:
     """In physical units, from the stored statistics."""
     if choice.mode == "phase":
         return -math.pi, math.pi
     variable = choice.variable
     stored = np.array(_stored_range(variable, channel, choice.stretch), "float64")
     # An undeclared nodata at float64's end would overflow the arithmetic of a colour bar.
-    stored = stored.clip(-1e280, 1e280) * variable.summed(layer)
+    stored = stored.clip(-1e280, 1e280) * variable.summed(level_array)
     low, high = sorted(variable.native.unpack(stored).tolist())
     given_low, given_high = choice.limits
     low, high = low if given_low is None else given_low, high if given_high is None else given_high
@@ -120,16 +125,24 @@ def _paint_classes(variable: PyramidVariable, values: np.ndarray, valid: np.ndar
     found, which = np.unique(whole[valid], return_inverse=True)
     classes = [int(value) for value in found.tolist()]
     names, own = class_names(variable), palette(variable)
-    colours = [_class_colour(value, own, list(names)) for value in classes]
+    colours = [class_colour(value, own, list(names)) for value in classes]
     rgba = np.zeros((*values.shape, 4), "uint8")
     rgba[valid] = np.array(colours, "uint8").reshape(-1, 4)[which]
     labels = (f"{value} {names.get(value, '')}".strip() for value in classes)
     return Picture(rgba, legend=tuple(zip(labels, colours, strict=True)))
 
 
-def _class_colour(value: int, own: dict[str, list[int]], listed: list[Any]) -> Colour:
+def class_colour(value: int, own: dict[str, list[int]], listed: list[Any]) -> Colour:
     if str(value) in own:
         return (*own[str(value)], 255)[:4]
+    # Values that are not listed come after those that are.
+    place = listed.index(value) if value in listed else len(listed) + value % 2**16
+    if place >= 20:
+        # Steps of the golden ratio never come back to a hue, and keep neighbours far apart.
+        shade = ((0.9, 0.55), (0.45, 0.95), (1.0, 0.9), (0.4, 0.5))[place % 4]
+        return (
+            *(round(255 * part) for part in colorsys.hsv_to_rgb(place * 0.618034 % 1, *shade)),
+            255,
+        )
     # tab20 holds a dark and a light shade of each hue in turn: use the dark ones first.
-    place = (listed.index(value) if value in listed else value) % 20
     return tuple(map(int, matplotlib.colormaps["tab20"](place % 10 * 2 + place // 10, bytes=True)))

@@ -10,10 +10,13 @@ import numpy as np
 
 from ..inspect.pyramid import Level, LevelArray, PyramidVariable
 from .choice import Choice, hiders
-from .chunks import Cells, ChunkCache, Lattice, Scatter
+from .chunks import CellSelection, ChunkCache, Lattice, Scatter
 
 Extent = tuple[float, float, float, float]
 """(xmin, ymin, xmax, ymax) on the map."""
+
+MOST_CELLS = 2**26
+"""Under one picture. Only a pyramid that lacks its coarse levels comes near it."""
 
 _LARGEST_CELL = math.sqrt(2)
 """In screen pixels, before the next finer level takes over."""
@@ -31,6 +34,14 @@ class Viewport(NamedTuple):
         return cls.around(extent, max((xmax - xmin) / width, (ymax - ymin) / height), width, height)
 
     @classmethod
+    def whole(cls, variable: PyramidVariable, side: int) -> Viewport:
+        """The whole scene, with `side` pixels along its longer side."""
+        xmin, ymin, xmax, ymax = extent = variable.native.level.bounds
+        longer = max(xmax - xmin, ymax - ymin)
+        size = (max(1, round(side * span / longer)) for span in (xmax - xmin, ymax - ymin))
+        return cls.fitting(extent, *size)
+
+    @classmethod
     def around(cls, extent: Extent, scale: float, width: int, height: int) -> Viewport:
         x, y = (extent[0] + extent[2]) / 2, (extent[1] + extent[3]) / 2
         across, up = scale * width / 2, scale * height / 2
@@ -45,23 +56,23 @@ class Viewport(NamedTuple):
 class Sight(NamedTuple):
     """The cells to draw as a picture over `extent`, whose row 0 is at ymin and column 0 at xmin."""
 
-    layer: LevelArray
-    cells: Cells
+    level_array: LevelArray
+    cells: CellSelection
     extent: Extent
     covered: int
     """Cells of the level under the picture. More than are drawn if no level is coarse enough."""
 
 
-def choose_layer(variable: PyramidVariable, viewport: Viewport) -> LevelArray:
+def choose_level(variable: PyramidVariable, viewport: Viewport) -> LevelArray:
     largest = viewport.scale * _LARGEST_CELL
-    fine = [layer for layer in variable.layers if min(layer.level.cell_size) <= largest]
+    fine = [each for each in variable.level_arrays if min(each.level.cell_size) <= largest]
     return fine[-1] if fine else variable.native
 
 
 def sight(variable: PyramidVariable, viewport: Viewport) -> Sight | None:
     """None if the raster is out of sight."""
-    layer = choose_layer(variable, viewport)
-    level = layer.level
+    level_array = choose_level(variable, viewport)
+    level = level_array.level
     xmin, ymin, xmax, ymax = viewport.extent
     corners = level.locate(np.array([xmin, xmin, xmax, xmax]), np.array([ymin, ymax, ymin, ymax]))
     rows, cols = (
@@ -72,11 +83,11 @@ def sight(variable: PyramidVariable, viewport: Viewport) -> Sight | None:
         return None
     covered = len(rows) * len(cols)
     if level.rotated:
-        return Sight(layer, _resampled(level, viewport), viewport.extent, covered)
+        return Sight(level_array, _resampled(level, viewport), viewport.extent, covered)
     a, _, c, _, e, f = level.transform
     rows, (ymin, ymax) = _along(rows, e, f, viewport.scale)
     cols, (xmin, xmax) = _along(cols, a, c, viewport.scale)
-    return Sight(layer, Lattice(rows, cols), (xmin, ymin, xmax, ymax), covered)
+    return Sight(level_array, Lattice(rows, cols), (xmin, ymin, xmax, ymax), covered)
 
 
 def _along(span: range, size: float, origin: float, scale: float) -> tuple[range, list[float]]:
@@ -116,13 +127,13 @@ class Frame:
 
 
 def read_frame(cache: ChunkCache, choice: Choice, seen: Sight) -> Frame:
-    bands = [cache.gather(seen.layer, channel, seen.cells) for channel in choice.channels]
+    bands = [cache.gather(seen.level_array, channel, seen.cells) for channel in choice.channels]
     values, valid = map(np.stack, zip(*bands, strict=True))
     opacity = np.full(seen.cells.shape, 255, "uint8")
     for hider in hiders(choice.variable, choice.channels[0]) if choice.masked else ():
-        for layer in hider.variable.layers:
-            if layer.level == seen.layer.level:
-                cover, known = cache.gather(layer, hider.channel, seen.cells)
+        for level_array in hider.variable.level_arrays:
+            if level_array.level == seen.level_array.level:
+                cover, known = cache.gather(level_array, hider.channel, seen.cells)
                 valid &= known & (cover != 0)
                 if choice.mode == "rgb" and cover.dtype == np.uint8:
                     opacity = cover

@@ -21,14 +21,11 @@ from .choice import Choice
 from .chunks import ChunkCache
 from .colours import LEGEND_ENTRIES, Picture, paint
 from .controls import Controls
-from .frame import Frame, Viewport, read_frame, sight
+from .frame import MOST_CELLS, Frame, Viewport, read_frame, sight
 from .map_plot import MapPlot
 from .probe import Series, probe, series
 from .series_plot import SeriesPlot
 from .widgets import ALERT, FONT, LINE, MUTED, Latest, text
-
-MOST_CELLS = 2**26
-"""Under one picture. Only a pyramid that lacks its coarse levels comes near it."""
 
 _SETTLE_MS = 40
 _ONE_LINE = {
@@ -152,7 +149,7 @@ class Page:
             self._title.text = captions.title(choice)
             self._map.show(picture, seen.extent, captions.quantity(choice))
             self._legend.update(text=_legend(picture), visible=bool(picture.legend))
-            self._status.text = captions.level_name(choice.variable, seen.layer)
+            self._status.text = captions.level_name(choice.variable, seen.level_array)
         self._probe()
 
     def _fail(self, message: str) -> None:
@@ -205,7 +202,7 @@ def _facts(variable: PyramidVariable) -> str:
     rows, cols = variable.native.level.shape
     lines = [
         f"{rows:,} rows, {cols:,} columns, {variable.dtype.name}",
-        f"Levels: {len(variable.layers)}, by {variable.method or 'an unknown method'}",
+        f"Levels: {len(variable.level_arrays)}, by {variable.method or 'an unknown method'}",
         f"CRS: {variable.pyramid.crs_name}",
     ]
     if (level := summarise(variable).estimated_from) is not None:

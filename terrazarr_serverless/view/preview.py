@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Sequence
+from typing import BinaryIO
 
 import matplotlib
 import numpy as np
@@ -22,7 +23,7 @@ from . import captions
 from .choice import Choice, first_channel, first_variable, modes, stretches
 from .chunks import ChunkCache
 from .colours import LEGEND_ENTRIES, Picture, paint
-from .frame import Frame, Viewport, read_frame, sight
+from .frame import MOST_CELLS, Frame, Viewport, read_frame, sight
 
 _DPI = 120
 _SIDE = 960
@@ -57,8 +58,7 @@ def choose(
             f"give --mode {' or '.join(possible)}."
         )
     mode = mode or possible[0]
-    if colormap is not None and colormap not in matplotlib.colormaps:
-        raise Refused(f"matplotlib has no colour map {colormap}: give one such as viridis or gray.")
+    check_colormap(colormap)
     if limits and not (np.isfinite(limits).all() and limits[0] < limits[1]):
         raise Refused("--range is empty or endless: give two finite numbers, the lower first.")
     ranges = stretches(variable, mode)
@@ -68,6 +68,11 @@ def choose(
     channel: Channel = tuple(picked.get(*item) for item in enumerate(first_channel(variable)))
     stretch = ranges[0] if ranges else ""
     return Choice(variable, channel, mode, stretch, colormap, limits or (None, None), masked)
+
+
+def check_colormap(name: str | None) -> None:
+    if name is not None and name not in matplotlib.colormaps:
+        raise Refused(f"matplotlib has no colour map {name}: give one such as viridis or gray.")
 
 
 def _picked(variable: PyramidVariable, texts: Sequence[str]) -> dict[int, int]:
@@ -92,8 +97,15 @@ def _index(axis: ChannelAxis, text: str) -> int:
     with contextlib.suppress(ValueError):
         if 0 <= int(text) < axis.size:
             return int(text)
-        if text not in axis.labels:
+        if text not in axis.labels and not axis.during(text):
             text = f"at index {text}"
+    if text not in axis.labels and (within := axis.during(text)):
+        if len(within) > 1:
+            raise Refused(
+                f"{axis.dim} has {len(within)} channels in {text}: give --channel one of "
+                f"{_some([axis.labels[index] for index in within])}."
+            )
+        return within[0]
     if text not in axis.labels:
         raise Refused(
             f"{axis.dim} has no channel {text}: give --channel an index from 0 to "
@@ -113,15 +125,12 @@ def check_target(path: str) -> None:
         raise Refused(f"{path} is not in a local folder that exists: give another path.")
 
 
-def write_preview(choice: Choice, path: str) -> Frame:
+def write_preview(choice: Choice, path: str | BinaryIO) -> Frame:
     variable = choice.variable
-    xmin, ymin, xmax, ymax = extent = variable.native.level.bounds
-    longer = max(xmax - xmin, ymax - ymin)
-    size = (max(1, round(_SIDE * side / longer)) for side in (xmax - xmin, ymax - ymin))
-    viewport = Viewport.fitting(extent, *size)
+    viewport = Viewport.whole(variable, _SIDE)
     seen = sight(variable, viewport)
     assert seen is not None
-    if seen.covered > (8 * _SIDE) ** 2:
+    if seen.covered > MOST_CELLS:
         logging.getLogger(__name__).warning(
             "The pyramid has no coarse level, so the preview reads %s pixels.", f"{seen.covered:,}"
         )
@@ -149,7 +158,9 @@ def _figure(frame: Frame, viewport: Viewport) -> Figure:
     axes.locator_params(axis="x", nbins=max(1, int(width / 1.1)))
     x_name, y_name = captions.axis_names(variable)
     axes.set(xlabel=_plain(x_name), ylabel=_plain(y_name))
-    origin = f"{captions.level_name(variable, frame.sight.layer)}; CRS {variable.pyramid.crs_name}"
+    origin = (
+        f"{captions.level_name(variable, frame.sight.level_array)}; CRS {variable.pyramid.crs_name}"
+    )
     axes.set_title(f"{_plain(captions.title(choice))}\n{_plain(origin)}", loc="left")
     _add_key(figure, axes, picture, _plain(captions.quantity(choice)))
     return figure
@@ -159,7 +170,9 @@ def _add_key(figure: Figure, axes: Axes, picture: Picture, quantity: str) -> Non
     gap = 0.15 / figure.get_figwidth()
     if ramp := picture.ramp:
         scale = ScalarMappable(Normalize(ramp.low, ramp.high), ListedColormap(ramp.colours / 255))
-        figure.colorbar(scale, cax=figure.add_axes((1 + gap, 0, gap * 1.2, 1)), label=quantity)
+        bar = figure.add_axes((1 + gap, 0, gap * 1.2, 1))
+        figure.colorbar(scale, cax=bar, label=quantity)
+        bar.ticklabel_format(useOffset=False)
     if listed := picture.legend[:LEGEND_ENTRIES]:
         more = len(picture.legend) - len(listed)
         axes.legend(

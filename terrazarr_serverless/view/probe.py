@@ -25,24 +25,26 @@ def probe(frame: Frame, x: float, y: float) -> tuple[str, str] | None:
     pixel = frame.pixel_at(x, y)
     if pixel is None or (cell := frame.sight.cells.cell(*pixel)) is None:
         return None
-    variable, layer = frame.choice.variable, frame.sight.layer
+    variable, level_array = frame.choice.variable, frame.sight.level_array
     cells = zip(frame.values[:, *pixel], frame.valid[:, *pixel], strict=True)
-    texts = [_value_text(variable, layer, value) if valid else "nodata" for value, valid in cells]
-    origin = f"{captions.level_name(variable, layer)}; row {cell[0]}, column {cell[1]}"
+    texts = [
+        _value_text(variable, level_array, value) if valid else "nodata" for value, valid in cells
+    ]
+    origin = f"{captions.level_name(variable, level_array)}; row {cell[0]}, column {cell[1]}"
     value = ", ".join(texts) if frame.valid[:, *pixel].any() else "nodata"
     return value, f"{origin}; {position_text(variable, x, y)}"
 
 
-def _value_text(variable: PyramidVariable, layer: LevelArray, value: Any) -> str:
+def _value_text(variable: PyramidVariable, level_array: LevelArray, value: Any) -> str:
     """Every digit of the stored value."""
     units = captions.units(variable)
     if np.iscomplexobj(value):
         return f"{str(value).strip('()')} (amplitude {abs(value):.6g}, phase {np.angle(value):.4f})"
-    if layer.packing != (1, 0):
-        return f"{layer.unpack(value):.7g} {units}".strip() + f" (stored {value!s})"
+    if level_array.packing != (1, 0):
+        return f"{level_array.unpack(value):.7g} {units}".strip() + f" (stored {value!s})"
     if value.dtype.kind == "b":
         return str(value).lower()
-    averaged = layer is not variable.native and variable.method in ("mean", "average", "sum")
+    averaged = level_array is not variable.native and variable.method in ("mean", "average", "sum")
     names = {} if averaged else class_names(variable)
     return f"{value!s} {names.get(value.item(), units)}".strip()
 
@@ -83,8 +85,10 @@ def series(choice: Choice, along: int, x: float, y: float) -> Series | None:
     return Series(axis, np.atleast_1d(numbers).astype("float64"), x, y, origin)
 
 
-def _cell(layer: LevelArray, channels: tuple[int | slice, ...], row: int, col: int) -> np.ndarray:
-    return layer.read(channels, slice(row, row + 1), slice(col, col + 1))[..., 0, 0]
+def _cell(
+    level_array: LevelArray, channels: tuple[int | slice, ...], row: int, col: int
+) -> np.ndarray:
+    return level_array.read(channels, slice(row, row + 1), slice(col, col + 1))[..., 0, 0]
 
 
 def _unhidden(variable: PyramidVariable, channels: tuple[Any, ...], row: int, col: int) -> Any:

@@ -12,6 +12,7 @@ from rasterio.transform import array_bounds
 
 from tests.harness import convert, root_attrs, write_zarr
 from tests.readers.stores import CHUNK, LEVELS
+from tests.view.stores import dataset, pyramid
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:rasterio")
 
@@ -120,7 +121,14 @@ def test_a_code_is_stated_only_for_the_very_crs(tmp_path, crs, code):
     convert(write_zarr(tmp_path / "in.zarr", np.ones((2, 2))), tmp_path / "out.zarr", crs=crs)
     attrs = validate(tmp_path / "out.zarr", "multiscales", "spatial", "proj")
     assert attrs.get("proj:code") == code
-    assert pyproj.CRS(attrs["proj:wkt2"]) == pyproj.CRS(crs)
+    assert pyproj.CRS(attrs["proj:wkt2"]) == pyproj.CRS(code or crs)
+    assert code is None or attrs["proj:wkt2"] == pyproj.CRS(code).to_wkt("WKT2_2019")
+
+
+def test_oblong_pixels_have_no_tile_matrices(tmp_path):
+    data = dataset({"data": (("y", "x"), np.ones((4, 4)))})
+    attrs = root_attrs(pyramid(tmp_path / "out.zarr", data.assign_coords(x=data.x * 2)))
+    assert not [key for key in (*attrs, *attrs["multiscales"]) if key.startswith("tile_")]
 
 
 def test_pixel_space_is_valid_and_keeps_nothing_of_the_sources_place(store_of, tmp_path):

@@ -68,7 +68,11 @@ def placed(request, tmp_path_factory):
     transform = TILTED if request.param == "rotated" else TRANSFORM
     options = {"levels": 1} if request.param == "one level" else {}
     variable = opened(from_geotiff(path, NOISE[:1], transform=transform, options=options))
-    return variable, transform, [stored(path, f"{n}/data")[0] for n in range(len(variable.layers))]
+    return (
+        variable,
+        transform,
+        [stored(path, f"{n}/data")[0] for n in range(len(variable.level_arrays))],
+    )
 
 
 @settings(max_examples=12)
@@ -78,7 +82,7 @@ def test_the_probe_gives_the_cell_under_the_pointer(placed, row, col, scale, shi
     x, y, _ = np.reshape(transform, (3, 3)) @ (col + 0.37, row + 0.41, 1)
     middle = (x + shift * scale, y - shift * scale)
     frame = frame_of(variable, Viewport.around((*middle, *middle), scale, 41, 41))
-    level = frame.sight.layer.level.number
+    level = frame.sight.level_array.level.number
     assert level == min(max(math.floor(math.log2(scale / 10) + 0.5), 0), len(levels) - 1)
     cell = frame.sight.cells.cell(*frame.pixel_at(x, y))
     thinned = max(1, int(scale / 10 / 2**level))

@@ -1,0 +1,85 @@
+"""A map page, a STAC item and a thumbnail beside the levels of a finished store.
+
+This module is on every run's path, so it imports the others only when there is work for them.
+"""
+
+from __future__ import annotations
+
+from ..errors import Fault, Refused, RunFailed, TerrazarrError
+from ..model.keys import PUBLISHED
+from ..options import Options
+from ..published import is_marked
+from ..storage import Location
+from ..view import require
+from .settings import Settings
+
+
+def before_run(output: Location, options: Options) -> Settings | None:
+    """How a run's output is to be published, if at all. It refuses what could not work.
+
+    That is with --publish, or if the output or the store of --base is published already.
+    """
+    try:
+        settings = _earlier(output)
+        if settings is None and options.base:
+            base = Location.parse(options.base, options.storage_options("output"))
+            settings = (inherited := _earlier(base)) and inherited.moved(base, output)
+        if options.publish:
+            _require_room(output)
+    except Fault as fault:
+        raise Refused(str(fault)) from fault
+    if settings is None and not options.publish:
+        return None
+    require("publish", "matplotlib")
+    from .libraries import check_codec
+
+    if options.publish and not isinstance(options.compressor, str):
+        check_codec(options.compressor["name"])
+    return settings or Settings()
+
+
+def after_run(output: Location, settings: Settings | None) -> str | None:
+    """Publish as `before_run` decided. Returns the page's address, if there is one."""
+    if settings is None:
+        return None
+    from .files import write_files
+
+    try:
+        return write_files(output, settings)
+    except TerrazarrError as error:
+        raise RunFailed(
+            f"{output.url} is complete, but `publish` has yet to succeed on it: {error}"
+        ) from error
+
+
+def publish_store(store: Location, **given: str | None) -> str:
+    """Publish a finished store, and return the page's address. `given` are `Settings`."""
+    require("publish", "matplotlib")
+    from .files import write_files
+
+    if store.scheme in ("http", "https"):
+        raise Refused(f"{store.url} cannot be written to: give the store's path or bucket URL.")
+    try:
+        _require_room(store)
+        settings = _earlier(store) or Settings()
+    except Fault as fault:
+        raise Refused(str(fault)) from fault
+    return write_files(store, settings.changed(given), strict=given.get("variable") is not None)
+
+
+def _earlier(store: Location) -> Settings | None:
+    storage = store.open()
+    marked = storage.each(lambda key: is_marked(storage, key), PUBLISHED)
+    if not any(marked):
+        return None
+    return Settings.of_page(storage.read(PUBLISHED[0])) if marked[0] else Settings()
+
+
+def _require_room(store: Location) -> None:
+    storage = store.open()
+    for key in PUBLISHED:
+        if storage.stat(key) and not is_marked(storage, key):
+            raise Refused(
+                f"{storage.url_of(key)} was not written by `publish`, which would replace it: "
+                "move or rename it."
+            )
