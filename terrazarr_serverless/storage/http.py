@@ -123,6 +123,9 @@ class HttpStorage(Storage):
     def stat(self, key: str) -> Entry | None:
         try:
             with self._request(key, "bytes=0-0") as reply:
+                if reply.status_code == 206:
+                    # A reply that is not read to its end costs the connection.
+                    reply.raw.drain_conn()
                 return _entry(key, reply.headers)
         except Missing:
             return None

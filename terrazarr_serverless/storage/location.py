@@ -104,7 +104,7 @@ class Location:
                 from .cloud import CloudStorage
             except ImportError:
                 raise Refused(
-                    f"{self.scheme}:// needs obstore: pip install 'terrazarr-serverless[cloud]'."
+                    f"{self.scheme}:// needs obstore: install this package with the extra [cloud]."
                 ) from None
             return CloudStorage(self.url, meter, self.options)
         from .http import HttpStorage

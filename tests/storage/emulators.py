@@ -1,4 +1,4 @@
-"""Emulators of Azure Blob Storage and Google Cloud Storage, on loopback.
+"""Stand-ins for Azure Blob Storage and Google Cloud Storage, on loopback.
 
 Each gives made-up credentials, so that no client looks for real ones or for a metadata service.
 """
@@ -13,7 +13,6 @@ import subprocess
 import time
 from email.utils import formatdate
 
-import pytest
 import requests
 
 from tests.s3_server import free_port
@@ -61,16 +60,11 @@ def azurite(folder):
         yield "az://bucket", options, {"AZURE_STORAGE_ACCOUNT_KEY": key}
 
 
-@contextlib.contextmanager
-def fake_gcs(folder):
-    """As `azurite`."""
-    if not shutil.which("fake-gcs-server"):
-        pytest.skip("fake-gcs-server is not on PATH")
-    port = free_port()
-    endpoint = f"http://127.0.0.1:{port}"
-    flags = ["-scheme", "http", "-backend", "memory", "-public-host", f"127.0.0.1:{port}"]
-    with _running(["fake-gcs-server", "-host", "127.0.0.1", "-port", str(port), *flags], endpoint):
-        requests.post(f"{endpoint}/storage/v1/b", json={"name": "bucket"}, timeout=30)
-        account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
-        account = json.dumps({**account, "disable_oauth": True})
-        yield "gs://bucket", {"endpoint_url": endpoint}, {"GOOGLE_SERVICE_ACCOUNT_KEY": account}
+def google_on(endpoint, bucket):
+    """As `azurite`, on an S3 server: Google's XML API is S3's but for its conditional writes."""
+    account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+    variables = {
+        "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps({**account, "disable_oauth": True}),
+        "GOOGLE_BEARER_TOKEN": "testing",
+    }
+    return f"gs://{bucket}", {"endpoint_url": endpoint}, variables

@@ -12,8 +12,6 @@ from terrazarr_serverless.storage.file import RangeFile
 from tests.harness import cli, convert, store_bytes, write_zarr
 from tests.storage import emulators
 
-_EMULATED = [pytest.param(kind, marks=pytest.mark.tools) for kind in ("azurite", "fake_gcs")]
-
 
 @pytest.fixture(scope="module")
 def azurite(tmp_path_factory):
@@ -21,13 +19,20 @@ def azurite(tmp_path_factory):
         yield found
 
 
-@pytest.fixture(scope="module")
-def fake_gcs(tmp_path_factory):
-    with emulators.fake_gcs(tmp_path_factory.mktemp("gcs")) as found:
-        yield found
+@pytest.fixture
+def google(request, s3_server):
+    if s3_server.kind != "moto" or "is_conditional" in request.fixturenames:
+        pytest.skip("only moto stands in for Google, and it lacks Google's conditional writes")
+    s3_server.client.create_bucket(Bucket="google")
+    return emulators.google_on(s3_server.endpoint, "google")
 
 
-@pytest.fixture(params=["local", "s3", *_EMULATED])
+@pytest.fixture
+def is_conditional():
+    """Marks a test of conditional writes."""
+
+
+@pytest.fixture(params=["local", "s3", "google", pytest.param("azurite", marks=pytest.mark.tools)])
 def place(request, tmp_path, monkeypatch):
     if request.param == "local":
         return Location.parse(tmp_path / "place")
@@ -119,13 +124,13 @@ def test_an_upload_appears_whole_or_never(storage):
     assert [entry[:2] for entry in storage.scan()] == [("kept", 2**21)]
 
 
-def test_one_of_many_creates_an_object(storage):
+def test_one_of_many_creates_an_object(storage, is_conditional):
     with ThreadPoolExecutor(4) as pool:
         won = list(pool.map(lambda number: storage.create("a", bytes([number])), range(4)))
     assert [bytes([number]) for number in range(4) if won[number]] == [storage.read("a")]
 
 
-def test_a_swap_replaces_only_what_was_expected(storage):
+def test_a_swap_replaces_only_what_was_expected(storage, is_conditional):
     assert not storage.swap("a", b"1", b"2")
     assert storage.stat("a") is None
     storage.write("a", b"1")
