@@ -13,6 +13,9 @@ Transform = tuple[float, float, float, float, float, float]
 
 IDENTITY: Transform = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
+Bounds = tuple[float, float, float, float]
+"""(xmin, ymin, xmax, ymax)."""
+
 Channels = tuple[range, ...]
 """A block of channels: one range of indices for each channel dimension."""
 
@@ -37,6 +40,16 @@ class Box(NamedTuple):
         top, left = max(self.top, other.top), max(self.left, other.left)
         bottom, right = min(self.bottom, other.bottom), min(self.right, other.right)
         return Box(top, left, bottom, right) if top < bottom and left < right else None
+
+    def moved(self, down: int, across: int) -> Box:
+        return Box(self.top + down, self.left + across, self.bottom + down, self.right + across)
+
+    def cut(self, height: int, width: int) -> Iterator[Box]:
+        """Its parts in each tile of this shape, row by row. Tiles start at pixel 0."""
+        for top in range(self.top - self.top % height, self.bottom, height):
+            for left in range(self.left - self.left % width, self.right, width):
+                if part := self.overlap(Box(top, left, top + height, left + width)):
+                    yield part
 
     def within(self, outer: Box) -> tuple[slice, slice]:
         """The slices that take this box out of an array which holds `outer`."""
@@ -161,8 +174,8 @@ def scaled(transform: Transform, factor: int) -> Transform:
     return a * factor, b * factor, c, d * factor, e * factor, f
 
 
-def bounds(transform: Transform, height: int, width: int) -> tuple[float, float, float, float]:
-    """(xmin, ymin, xmax, ymax) of the four corners."""
+def bounds(transform: Transform, height: int, width: int) -> Bounds:
+    """Of the four corners."""
     a, b, c, d, e, f = transform
     corners = [(0, 0), (0, width), (height, 0), (height, width)]
     xs = [a * col + b * row + c for row, col in corners]

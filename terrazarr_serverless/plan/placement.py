@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-import pyproj
 from affine import Affine
 
-from ..errors import Refused, one_line
+from ..errors import Refused
 from ..model import limits
 from ..model.grid import IDENTITY, Axis, Transform, bounds, ceil_div
 from ..model.source import Group
 from ..options import Options
+from ..sources.warp import crs as crs_of
 
 
 @dataclass(frozen=True)
@@ -38,48 +38,21 @@ def place(group: Group, options: Options, name: str, notices: list[str]) -> Plac
     if group.control_points is not None and options.crs is None:
         notices.append(
             f"{name} has ground control points and no transform: the pyramid is in pixel space, "
-            "and keeps the points."
+            "and keeps the points. --to-crs puts it on a map."
         )
         placement = Placement(rows, cols, IDENTITY, None)
     elif options.crs == "none":
         # Cells of points keep their place, in whatever units the points have.
-        kept = grid.transform if options.resolution else None
+        kept = grid.transform if any(raster.prepass for raster in group.rasters) else None
         placement = Placement(rows, cols, kept or IDENTITY, None)
     else:
-        crs = _checked_crs(options.crs or grid.crs, name)
-        placement = _north_up(Placement(rows, cols, _checked_transform(grid.transform, name), crs))
+        crs = crs_of.source_crs(grid.crs, options.crs, name)
+        transform = crs_of.checked_transform(grid.transform, name)
+        notices += crs_of.relabelling_notices(grid, options.crs, name)
+        placement = _north_up(Placement(rows, cols, transform, crs))
     if options.wrap_longitude:
-        placement = _wrapped(placement, name)
+        placement = _wrapped(placement, name, notices)
     return _cropped(placement, options.bbox, name) if options.bbox else placement
-
-
-def _checked_crs(crs: str | None, name: str) -> str:
-    if crs is None:
-        raise Refused(
-            f"{name} has no CRS: give it with --crs (such as --crs EPSG:32632), or use "
-            "--crs none for a pyramid in pixel space."
-        )
-    try:
-        pyproj.CRS.from_user_input(crs)
-    except pyproj.exceptions.CRSError as error:
-        raise Refused(
-            f"The CRS for {name} is not understood ({one_line(error)[:120]}): give --crs as an "
-            "EPSG code, WKT or a PROJ string."
-        ) from None
-    return crs
-
-
-def _checked_transform(transform: Transform | None, name: str) -> Transform:
-    if transform is None:
-        raise Refused(
-            f"{name} has no coordinates and no transform, so a CRS cannot place it: add them, or "
-            "use --crs none for a pyramid in pixel space."
-        )
-    if not all(map(math.isfinite, transform)) or Affine(*transform).is_degenerate:
-        raise Refused(
-            f"The transform of {name} gives its pixels no area: mend it, or use --crs none."
-        )
-    return transform
 
 
 def _north_up(placement: Placement) -> Placement:
@@ -94,28 +67,81 @@ def _north_up(placement: Placement) -> Placement:
     return Placement(rows, cols, (a, 0.0, c, 0.0, e, f), placement.crs)
 
 
-def _wrapped(placement: Placement, name: str) -> Placement:
+def _has_longitudes(placement: Placement) -> bool:
+    _, b, _, d, _, _ = placement.transform
+    return placement.crs is not None and crs_of.parsed(placement.crs).is_geographic and not (b or d)
+
+
+def _from_column(placement: Placement, first: int, size: int, turns: int) -> Placement:
+    """So many columns from `first` on, with their longitudes moved by whole turns."""
     a, b, c, d, e, f = placement.transform
-    if placement.crs is None or not pyproj.CRS(placement.crs).is_geographic or b or d:
+    cols = placement.cols
+    cols = replace(cols, first=(cols.first + first) % cols.stored_size, size=size)
+    return replace(placement, cols=cols, transform=(a, b, c + first * a + 360 * turns, d, e, f))
+
+
+def _goes_around(placement: Placement) -> bool:
+    step = placement.transform[0]
+    return abs(placement.cols.size * step - 360) <= 0.01 * step
+
+
+def _wrapped(placement: Placement, name: str, notices: list[str]) -> Placement:
+    if not _has_longitudes(placement):
         raise Refused(f"{name} is no grid of longitudes and latitudes: drop --wrap-longitude.")
+    a, _, c, *_ = placement.transform
     width = placement.cols.size
-    east = max(math.ceil((180 - c) / a - 0.5 - 1e-6), 0)  # the first column centred from 180° on
+    if turns := math.floor((c + a / 2 + 180 + 1e-6 * a) / 360):  # to start within -180..180
+        placement, c = _from_column(placement, 0, width, -turns), c - 360 * turns
+    east = math.ceil((180 - c) / a - 0.5 - 1e-6)  # the first column centred from 180° on
     if east >= width or (east == width - 1 and c + east * a < 180):
         return placement
-    if east and abs(width * a - 360) > 0.01 * a:
+    if _goes_around(placement):
+        return _from_column(placement, east, width, -1)
+    if width * a > 360:
         raise Refused(
-            f"{name} spans longitudes {c:g} to {c + width * a:g}, across 180° but not once around "
-            "the globe, so wrapping would tear it: drop --wrap-longitude."
+            f"{name} spans longitudes {c:g} to {c + width * a:g}, more than once around the globe, "
+            "so wrapping would tear it: drop --wrap-longitude, or give --extent=-180,-90,180,90."
         )
-    transform = (a, b, c + east * a - 360, d, e, f)
-    return replace(placement, cols=replace(placement.cols, first=east), transform=transform)
+    notices.append(
+        f"{name} crosses 180°, so it stays in one piece, from longitude {c:g} to {c + width * a:g}."
+    )
+    return placement
+
+
+def _across_seam(
+    placement: Placement, west: float, east: float, name: str
+) -> tuple[Placement, float]:
+    """The grid and the box's shift, in degrees, by which a box of any longitudes meets it."""
+    a, _, c, *_ = placement.transform
+    width = placement.cols.size
+    end = c + width * a
+    # A box that holds the grid, or only overshoots -180°, does not mean to cross the seam.
+    west = c if west < -180 and west < c < east else west
+    if (west <= c + a and end - a <= east) or (c - a <= west and east <= end + a):
+        return placement, 0
+    if _goes_around(placement):
+        first = math.floor((west - c) / a + 1e-6)
+        return _from_column(placement, first, width, 0), 0
+    shifts = range(360 * math.ceil((c - east) / 360), math.ceil(end - west), 360)
+    meeting = [shift for shift in shifts if min(east + shift, end) - max(west + shift, c) > a / 2]
+    if len(meeting) > 1:
+        raise Refused(
+            f"--bbox takes both ends of {name}, which spans longitudes {c:g} to {end:g} and so "
+            "does not join up: give the region as --extent instead."
+        )
+    return placement, meeting[0] if meeting else 0
 
 
 def _cropped(placement: Placement, bbox: tuple[float, ...], name: str) -> Placement:
     """The whole pixels that the box touches."""
+    has_longitudes = _has_longitudes(placement)
+    west, south, east, north = crs_of.unwrapped(bbox, 360 * has_longitudes, "--bbox")
+    if has_longitudes:
+        placement, shift = _across_seam(placement, west, east, name)
+        west, east = west + shift, east + shift
     forward = Affine(*placement.transform)
     a, b, c, d, e, f = (~forward)[:6]
-    corners = [(x, y) for x in bbox[0::2] for y in bbox[1::2]]
+    corners = [(x, y) for x in (west, east) for y in (south, north)]
     spans = []
     for axis, (per_x, per_y, origin) in ((placement.rows, (d, e, f)), (placement.cols, (a, b, c))):
         at = [per_x * x + per_y * y + origin for x, y in corners]

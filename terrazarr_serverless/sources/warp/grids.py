@@ -1,0 +1,168 @@
+"""Chooses the output's grid from the options and the sources, or refuses it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import Refused
+from ...model import limits
+from ...model.grid import Bounds, Grid, bounds
+from ...model.source import Group
+from ...options import Options, flag_of
+from . import coverage, tile_sets
+from . import crs as crs_of
+from .like import grid_like
+from .mapping import Warp
+from .placed import Placed, placed
+
+GRID_OPTIONS = ("to_crs", "resolution", "extent", "like", "tile_matrix_set")
+_ABSURD_FACTOR, _ABSURD_PIXELS = 50, 2**26
+"""A grid is refused if it is so many times finer than its source, and has so many pixels."""
+
+
+def output_grid(
+    groups: Sequence[Group], options: Options, notices: list[str], name: str = "The source"
+) -> Grid:
+    """One grid for all of these groups. Its CRS is by default that of the finest."""
+    _check_options(options)
+    with np.errstate(all="ignore"):
+        sources = [placed(group, options, name) for group in groups]
+        like = grid_like(options) if options.like else None
+        crs = like.crs if like and like.crs else _crs(sources, options)
+        warps = [source.warp_to_crs(crs) for source in sources]
+        chosen = like or options.extent
+        covered = coverage.covered(sources, warps, crs, options, [] if chosen else notices)
+        grid = like or _laid_out(sources, warps, crs, covered, options, notices)
+        if chosen:
+            _check_overlap(grid, covered, options)
+    told = [text for each in sources for text in (*each.notices, each.datum_shift(grid)) if text]
+    notices += [text for text in dict.fromkeys(told) if text not in notices]
+    return grid
+
+
+def _check_options(options: Options) -> None:
+    clashes = [("like", other) for other in (*GRID_OPTIONS, "bbox") if other != "like"]
+    for one, other in (*clashes, ("extent", "bbox")):
+        if getattr(options, one) and getattr(options, other):
+            raise Refused(
+                f"{flag_of(one)} already settles what {flag_of(other)} would: give one of them."
+            )
+
+
+def _crs(sources: list[Placed], options: Options) -> str:
+    given = options.to_crs and crs_of.checked_crs(options.to_crs, "the output", "--to-crs")
+    if given and (crs_of.parsed(given).is_geocentric or len(crs_of.parsed(given).axis_info) < 2):
+        raise Refused(f"--to-crs {given[:80]} is no map: give a projected or geographic CRS.")
+    if options.tile_matrix_set:
+        own = tile_sets.tile_set(options.tile_matrix_set).crs
+        if given and not crs_of.parsed(given).equals(own, ignore_axis_order=True):
+            raise Refused(f"{options.tile_matrix_set} has a CRS of its own: drop --to-crs.")
+        return own
+    finest = min(sources, key=lambda each: each.pixel_size * crs_of.unit_metres(each.crs))
+    return given or finest.crs
+
+
+def _laid_out(
+    sources: list[Placed],
+    warps: list[Warp],
+    crs: str,
+    covered: Bounds,
+    options: Options,
+    notices: list[str],
+) -> Grid:
+    turn = crs_of.period(crs)
+    area = crs_of.unwrapped(options.extent, turn, "--extent") if options.extent else covered
+    sizes = [_pixel_size(*pair, options) for pair in zip(sources, warps, strict=True)]
+    finest = min(size[0] for size in sizes), min(size[1] for size in sizes)
+    across, down = (options.resolution,) * 2 if options.resolution else finest
+    if options.tile_matrix_set:
+        grid = tile_sets.grid_on_tiles(area, min(across, down), options, notices)
+    else:
+        lattices = [
+            source.lattice
+            for source, warp, size in zip(sources, warps, sizes, strict=True)
+            if source.lattice and not warp.pipeline and math.isclose(size[0], across, rel_tol=1e-9)
+        ]
+        is_whole_turn = math.isclose(area[2] - area[0], turn)
+        if lattices and not (options.extent and options.resolution):
+            corner = lattices[0][2], lattices[0][5]
+            corner = corner if math.isclose(abs(lattices[0][4]), down) else (corner[0], area[3])
+            if is_whole_turn and options.wrap_longitude and not options.extent:
+                west = corner[0] + across * math.ceil((area[0] - corner[0]) / across - 0.5 - 1e-6)
+                area = west, area[1], west + turn, area[3]
+        elif options.extent or is_whole_turn or not any(warp.pipeline for warp in warps):
+            corner = area[0], area[3]
+            if is_whole_turn and not options.resolution:
+                ratio = turn / max(round(turn / across), 1) / across
+                across, down = across * ratio, down * ratio
+        else:
+            corner = 0.0, 0.0
+        grid = _grid(area, corner, across, down, crs)
+    _check_size(grid, covered, min(finest), options)
+    return grid
+
+
+def _pixel_size(source: Placed, warp: Warp, options: Options) -> tuple[float, float]:
+    """In the output's CRS. A projected size is rounded, as it varies from place to place anyway."""
+    if source.lattice and not warp.pipeline:
+        return abs(source.lattice[0]), abs(source.lattice[4])
+    size = coverage.size_of(coverage.typical_steps(warp))
+    if options.extent:
+        # The extent's centre stays where it is when the source grows.
+        west, south, east, north = crs_of.unwrapped(options.extent, warp.x_period, "--extent")
+        u, v = warp.from_crs(np.array([(west + east) / 2]), np.array([(south + north) / 2]))
+        there = coverage.size_of(coverage.steps(warp, u[0], v[0]))
+        size = there if size / 2 < there < size * 2 else size
+    return (float(f"{size:.3g}"),) * 2
+
+
+def _grid(area: Bounds, corner: tuple[float, float], across: float, down: float, crs: str) -> Grid:
+    """The least around `area` of which `corner` is, or would be, a pixel's corner."""
+    slack = 1e-3
+    west = corner[0] + across * math.floor((area[0] - corner[0]) / across + slack)
+    north = corner[1] + down * math.ceil((area[3] - corner[1]) / down - slack)
+    width = max(math.ceil((area[2] - west) / across - slack), 1)
+    height = max(math.ceil((north - area[1]) / down - slack), 1)
+    return Grid(height, width, (across, 0.0, float(west), 0.0, -down, float(north)), crs)
+
+
+def _check_size(grid: Grid, covered: Bounds, finest: float, options: Options) -> None:
+    assert grid.transform and grid.crs
+    size, unit = grid.transform[0], crs_of.unit_name(grid.crs)
+    width, height = (covered[2] - covered[0]) / size, (covered[3] - covered[1]) / size
+    filled = min(width, grid.width) * min(height, grid.height)
+    remedy = (
+        f"--resolution and --extent are in the unit of the output's CRS, the {unit}, in which the "
+        f"source's pixels are about {finest:.3g} wide."
+    )
+    is_absurd = finest > _ABSURD_FACTOR * size and filled > _ABSURD_PIXELS
+    if is_absurd or max(grid.height, grid.width) > limits.SIDE:
+        raise Refused(
+            f"The output would have {grid.height:,} by {grid.width:,} pixels of {size:g}, far more "
+            f"than its source. {remedy}"
+        )
+    if max(width, height) < 0.1 and not options.tile_matrix_set:
+        raise Refused(f"The whole source is a speck in one pixel of {size:g}. {remedy}")
+    if (
+        options.extent
+        and crs_of.period(grid.crs) == 360
+        and max(map(abs, options.extent[1::2])) > 95
+    ):
+        raise Refused(f"--extent reaches beyond a pole. {remedy}")
+
+
+def _check_overlap(grid: Grid, covered: Bounds, options: Options) -> None:
+    assert grid.transform and grid.crs
+    west, south, east, north = bounds(grid.transform, grid.height, grid.width)
+    turn = crs_of.period(grid.crs)
+    shift = turn * math.floor((east - covered[0]) / turn - 1e-12) if turn else 0
+    meets = covered[0] + shift < east and covered[2] + shift > west
+    if not (meets and covered[1] < north and covered[3] > south):
+        raise Refused(
+            f"{'The grid of --like' if options.like else '--extent'} lies outside the source, "
+            f"which covers {','.join(f'{edge:.10g}' for edge in covered)} in the output's CRS, "
+            f"{crs_of.parsed(grid.crs).name}: give a region that meets it."
+        )
