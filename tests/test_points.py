@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 from terrazarr_serverless import Refused, RunFailed, points_to_geozarr
 from terrazarr_serverless.inspect.audit import verify
-from terrazarr_serverless.points import describe
+from terrazarr_serverless.points import gridding
 from terrazarr_serverless.points.batches import nearest_point
+from terrazarr_serverless.points.detect import Points
 from terrazarr_serverless.storage import Location
 from tests import reference
 from tests.harness import cli, convert, level, root_attrs, store_bytes
@@ -25,8 +26,8 @@ SMALL = {"chunk_size": 4, "shard_size": 8, "window_shards": 1, "crs": "EPSG:3263
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     """So that a few hundred points make several tasks."""
-    monkeypatch.setattr(describe, "_BATCH_POINTS", 100)
-    monkeypatch.setattr(describe, "_BATCH_CHANNELS", 2)
+    monkeypatch.setattr(gridding, "BATCH_POINTS", 100)
+    monkeypatch.setattr(gridding, "BATCH_CHANNELS", 2)
 
 
 def cloud(x, y, values, dims=("point", "time")):
@@ -161,7 +162,7 @@ def test_a_failed_run_resumes_and_verifies(scattered, tmp_path):
     convert(source, tmp_path / "clean.zarr", resolution=1, **SMALL)
     whole = chunk.read_bytes()
     chunk.write_bytes(whole[:9])
-    with pytest.raises(RunFailed, match="map bucket .*points 100:200.*data/c/3/2"):
+    with pytest.raises(RunFailed, match="stage bucket .*points 100:200.*data/c/3/2"):
         convert(source, out, resolution=1, **SMALL)
     chunk.write_bytes(whole)
     with pytest.raises(Refused, match="--resolution was 1.0, and is now 2.0"):
@@ -192,10 +193,12 @@ def test_the_command_from_s3_to_s3(tmp_path, s3_server, bucket):
         ),
         (lambda d: in_units(d, "km", "km"), {}, "'x' .* is in km"),
         (lambda d: in_units(d, "degrees_east", "degrees_north"), {"crs": None}, "projected CRS"),
-        (lambda d: d, {"method": "max"}, "first or mean"),
+        (lambda d: d, {"method": "median"}, "first, mean, min"),
         (lambda d: d, {"resolution": 1e-9}, "coarser"),
         (lambda d: d, {"variables": "z"}, "no variable 'z'.*use data"),
         (lambda d: d.drop_vars("y"), {}, "no numbers x and y"),
+        (lambda d: d.rename(x="lon", y="lat"), {}, "--crs EPSG:4326 --to-crs EPSG:32632"),
+        (lambda d: d.drop_vars("data"), {}, "--method count"),
         (lambda d: d.assign_coords(x=d.x * np.nan), {}, "no point with a finite"),
         (lambda d: d.rename(data="../up"), {}, "cannot name a folder"),
     ],
@@ -203,5 +206,5 @@ def test_the_command_from_s3_to_s3(tmp_path, s3_server, bucket):
 def test_refusals(tmp_path, change, options, message):
     points = change(cloud([0.5, 1.5], [0.5, 0.5], [1, 2]))
     with pytest.raises(Refused, match=message):
-        convert(points, tmp_path / "out.zarr", **{**SMALL, "resolution": 1, **options})
+        convert(Points(points), tmp_path / "out.zarr", **{**SMALL, "resolution": 1, **options})
     assert not (tmp_path / "out.zarr").exists()

@@ -73,7 +73,7 @@ def run_all(
         conversion = Conversion(job.input, job.output, job.options, pool.backend.capacity)
         pool.raise_if_cancelled()
         report = conversion.run(pool)
-        return "complete" if conversion.is_complete else "done", facts_of(report)
+        return "complete" if report.was_complete else "done", facts_of(report)
 
     # A job holds no worker while it is planned or committed, so there are more jobs than workers.
     at_once = min(2 * pool.backend.capacity.workers, _MOST_AT_ONCE)

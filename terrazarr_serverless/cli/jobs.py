@@ -17,9 +17,8 @@ from ..executors.remote import Remote
 from ..executors.session import workers
 from ..options import Options
 from .common import print_json, print_table, say, size_text
-from .plan import plan_facts
+from .facts import plan_facts, run_facts, usage_text
 from .progress import progress
-from .run import run_facts, usage_text
 
 _USAGE = ("invocations", "task_seconds", "gb_seconds", "cost_usd")
 _RUN_COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {

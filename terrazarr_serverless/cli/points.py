@@ -11,20 +11,29 @@ from ..options import Options
 from .common import given_options, json_option, reporting, with_options
 from .run import convert, print_report
 
+_INPUT = "CSV, Parquet, GeoParquet, LAS or LAZ: a file, folder, glob or list. Or a zarr store."
+_OF_RASTERS = (
+    *("groups", "stack", "name_pattern", "group_by"),
+    *("like", "tile_matrix_set", "resampling", "class_fractions"),
+)
+
 
 @click.command("points")
-@click.option("--input", "-i", "source", required=True, metavar="IN", help="A zarr store.")
+@click.option("--input", "-i", "source", required=True, metavar="IN", help=_INPUT)
 @click.option("--output", "-o", required=True, metavar="OUT", help="The pyramid: a path or s3://.")
-@with_options(without=("dims", "groups", "stack"))
+@with_options(without=_OF_RASTERS)
 @json_option
 @reporting
 def command(source: str, output: str, as_json: bool, **_: Any) -> None:
     """Make a pyramid from a point cloud.
 
-    The input has x and y along a dimension of points. --method is first (the default) or mean,
-    and --min-valid defaults to 0.
+    --resolution is the size of a cell. --method says how its points become its value: first (the
+    default), mean, min, max, sum or count. --dims x=NAME,y=NAME names unusual position columns.
+    --min-valid defaults to 0.
     """
+    from ..points.detect import Points
+
     options = Options.of(given_options())
     if options.resolution is None:
         raise Refused("Give the size of a cell with --resolution.")
-    print_report(convert(source, output, options), as_json)
+    print_report(convert(Points(source), output, options), as_json)

@@ -19,7 +19,7 @@ from ..errors import Corrupt
 from ..ledger.ledger import read_manifest
 from ..model.keys import HOME
 from ..storage import Storage
-from .cloud import Cloud, validity
+from .cloud import Cloud
 
 POINTS = f"{HOME}/points"
 CELL, X, Y, FIRST_CHANNEL = range(4)
@@ -55,7 +55,7 @@ class Batch:
         self, storage: Storage, key: str, cloud: Cloud, wanted: np.ndarray | list[int]
     ) -> None:
         self._storage, self._key = storage, key
-        self._dtype = np.dtype(cloud.columns[2].dtype).newbyteorder("<")
+        self._dtype = np.dtype(cloud.own.dtype).newbyteorder("<")
         buckets, self._points = self._array(0, 2, np.dtype("<u8")).tolist()
         index = self._array(16, 2 * buckets + 1, np.dtype("<u8")).astype(np.int64)
         self._body = 16 + index.nbytes
@@ -126,7 +126,7 @@ def nearest_point(storage: Storage, variable: str, x: float, y: float) -> Point 
 
 
 def _series(storage: Storage, variable: str, cloud: Cloud, run: int, index: int) -> np.ndarray:
-    tiling, own = cloud.batches, cloud.columns[2]
+    tiling, own = cloud.batches, cloud.own
     values = np.empty(own.shape[:-2], own.dtype)
     for group in product(*map(range, tiling.counts[:-1])):
         batch = Batch(storage, batch_key(variable, tiling.number((*group, run))), cloud, [])
@@ -135,4 +135,4 @@ def _series(storage: Storage, variable: str, cloud: Cloud, run: int, index: int)
         cells = storage.each(lambda read: read[0].read(read[1], range(index, index + 1)), reads)
         for channel, cell in zip(channels, cells, strict=True):
             values[channel] = cell[0]
-    return np.where(validity(values, cloud.nodata), values, np.nan)
+    return np.where(cloud.valid(values), values, np.nan)

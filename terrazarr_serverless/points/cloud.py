@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..model import jsonio
 from ..model.grid import Tiling
 from ..model.layer import Layer
-from ..model.rule import scalar
+from ..model.rule import Encoding, scalar
 from ..model.source import Layout
 
 
@@ -34,29 +36,55 @@ class Packing:
         return position
 
 
+@functools.lru_cache(maxsize=8)
+def transformer(source: str, target: str) -> Any:
+    import pyproj
+
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
+def inside(box: tuple[float, ...], x: Any, y: Any) -> Any:
+    """A west edge beyond the east one is that of a box across the seam of longitudes."""
+    west, south, east, north = box
+    across = (west <= x) & (x <= east) if west <= east else (west <= x) | (x <= east)
+    return across & (south <= y) & (y <= north)
+
+
 @dataclass(frozen=True)
 class Ruler:
-    """Measures positions in cells, east and south of the origin of their coordinates."""
+    """Puts positions on the map, and measures them in cells, east and south of `anchor`."""
 
     resolution: float
     x: Packing
     y: Packing
     wrap_longitude: bool
     bbox: tuple[float, ...] | None
+    projection: tuple[str, str] | None = None
+    """The CRS of the positions, and that of the map."""
+    extent: tuple[float, ...] | None = None
+    anchor: tuple[float, float] = (0.0, 0.0)
 
-    def positions(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """x, y, and which of the points are on the map."""
+    def unpacked(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Stored positions in the source's CRS."""
         x, y = self.x.unpack(x), self.y.unpack(y)
         if self.wrap_longitude:
             x[x >= 180] -= 360
-        placed = np.isfinite(x) & np.isfinite(y)
-        if self.bbox:
-            west, south, east, north = self.bbox
-            placed &= (west <= x) & (x <= east) & (south <= y) & (y <= north)
-        return x, y, placed
+        return x, y
+
+    def mapped(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Unpacked positions in the map's CRS, and which of them are on the map."""
+        wanted = inside(self.bbox, x, y) if self.bbox else True
+        if self.projection:
+            # pyproj takes an array of one element for a number.
+            moved = transformer(*self.projection).transform(np.append(x, 0), np.append(y, 0))
+            x, y = moved[0][:-1], moved[1][:-1]
+        placed = np.isfinite(x) & np.isfinite(y) & wanted
+        return x, y, placed & inside(self.extent, x, y) if self.extent else placed
 
     def measure(self, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Down and across. 0.3 lies on a border of cells of 0.1, though 0.3 / 0.1 is below 3."""
+        if any(self.anchor):
+            x, y = x - self.anchor[0], y - self.anchor[1]
         measures = [y / -self.resolution, x / self.resolution]
         for measure in measures:
             border = np.rint(measure)
@@ -66,8 +94,11 @@ class Ruler:
 
 @dataclass(frozen=True)
 class Cloud:
-    columns: tuple[Layout, Layout, Layout]
-    """x, y and the variable, each read as a raster of one row: (channels…, 1, points)."""
+    columns: tuple[Layout, ...]
+    """x, y and the variable, each read as a raster of one row: (channels…, 1, points).
+
+    Tables have only the last, whose reader gives the positions too.
+    """
     nodata: tuple[str, ...]
     ruler: Ruler
     origin: tuple[int, int]
@@ -79,6 +110,12 @@ class Cloud:
     """What one task buckets: (channels…, points)."""
     bucket: int
     """Cells along a bucket's side."""
+    method: str | None = None
+    """How a cell's points become its value, if not as the overviews are made."""
+    is_ones: bool = False
+    """Whether the variable is made up, to count the positions."""
+    encoding: Encoding | None = None
+    """The variable's, where more than its nodata is invalid."""
 
     @classmethod
     def of(cls, layer: Layer) -> Cloud:
@@ -86,16 +123,27 @@ class Cloud:
         return jsonio.load(cls, settings)
 
     @property
+    def own(self) -> Layout:
+        return self.columns[-1]
+
+    @property
+    def is_table(self) -> bool:
+        return len(self.columns) == 1
+
+    @property
     def count(self) -> int:
-        return self.columns[2].shape[-1]
+        return self.own.shape[-1]
 
     @property
     def batches(self) -> Tiling:
-        return Tiling((*self.columns[2].shape[:-2], self.count), self.batch)
+        return Tiling((*self.own.shape[:-2], self.count), self.batch)
 
     @property
     def buckets(self) -> Tiling:
         return Tiling(self.size, (self.bucket, self.bucket))
+
+    def valid(self, values: np.ndarray) -> np.ndarray:
+        return self.encoding.valid(values) if self.encoding else validity(values, self.nodata)
 
     def cells(self, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """Rows and columns. A point on the grid's far edge belongs to the last cell."""

@@ -1,17 +1,82 @@
-"""Tells points from rasters, and has either described."""
+"""Tells points from rasters by their content, and has either described."""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
+from ..errors import Fault, Refused
 from ..model.source import Source
 from ..options import Options
 from ..sources import detect
+from ..sources.cf import describe as cf
+from ..sources.cf.model import Node
 from ..storage import Meter
-from .describe import describe as describe_points
+from . import arrays
+from .tables import finding
+
+
+class Points(NamedTuple):
+    """An input that must be points, and is refused if it is a raster."""
+
+    data: Any
 
 
 def describe(data: Any, options: Options, meter: Meter) -> Source:
-    if options.resolution:
-        return detect.describe(data, options, meter, describe_points)
-    return detect.describe(data, options, meter)
+    must = isinstance(data, Points)
+    try:
+        return _describe(data.data if must else data, options, meter, must)
+    except Fault as fault:
+        raise Refused(str(fault)) from fault
+
+
+def _describe(data: Any, options: Options, meter: Meter, must: bool) -> Source:
+    is_arrays = False
+
+    def interpret(name: str, found: Iterable[Node], options: Options) -> Source:
+        nonlocal is_arrays
+        is_arrays, nodes = True, cf.checked(name, found)
+        if pair := arrays.positions(nodes[""], options):
+            (dim,) = pair[0].axes
+            # Stations may lie beside a grid, whose two dimensions are not theirs.
+            held = [array for node in nodes.values() for array in node.arrays.values()]
+            if must or options.resolution or all(dim in a.axes or len(a.shape) < 2 for a in held):
+                return arrays.describe(name, nodes[""], *pair, options)
+        if must:
+            raise _no_points(name)
+        return cf.describe(name, nodes.values(), options)
+
+    def as_tables() -> Source | None:
+        if not (found := finding.find(data, options, meter, must or bool(options.resolution))):
+            return None
+        from .tables.describe import describe as describe_tables
+
+        return describe_tables(found, options)
+
+    # A raster pays for no search for tables: that comes first only where the name speaks for it.
+    is_first = finding.looks_like_tables(data, must, bool(options.resolution))
+    if is_first and (source := as_tables()):
+        return source
+    try:
+        source = detect.describe(data, options, meter, interpret)
+    except Refused as refusal:
+        if is_arrays or not isinstance(data, str | os.PathLike):
+            raise
+        if not is_first and (tables := as_tables()):
+            return tables
+        if must and not isinstance(refusal.__cause__, Fault):
+            raise _no_points(os.fspath(data)) from None
+        raise
+    if must and not any(raster.prepass for group in source.groups for raster in group.rasters):
+        if not is_first and (tables := as_tables()):
+            return tables
+        raise _no_points(source.name)
+    return source
+
+
+def _no_points(name: str) -> Refused:
+    return Refused(
+        f"{name} is no table of points (CSV, Parquet, LAS), and has no numbers x and y along one "
+        "named dimension: check the path, or convert a raster with `run`."
+    )

@@ -21,6 +21,8 @@ from .batches import POINTS
 from .cloud import Cloud
 
 _BYTES_PER_POINT = 96
+_DECODER_BYTES = 150 * 2**20
+"""pyarrow or laspy, pyproj, and their buffers."""
 
 
 class Bucket(Prepass):
@@ -44,22 +46,23 @@ class Bucket(Prepass):
 
     @property
     def has_statistics(self) -> bool:
-        return True
+        """Sums and counts have another range than their points, so theirs are the cells'."""
+        return self.layer.outputs[0].rule.method != "sum"
 
     def place(self, box: Box) -> str:
         return f"points {box.left}:{box.right}"
 
     @property
     def positions(self) -> int:
-        return self.cloud.placed
+        return self.cloud.placed if self.has_statistics else super().positions
 
     def digests(self, raster: Raster, windows: DigestGrid, lister: Lister) -> DigestGrid:
         cloud = self.cloud
         lister.fold(raster.inventory.scan(), [windows])
         pixels, lister.size, lister.objects = lister.pixels, 0, 0
         batches = DigestGrid((Axis(1, 1), Axis(cloud.count, cloud.count)), self.grid)
-        x, y, own = (column.inventory.scan() for column in raster.inputs)
-        positions = (stored._replace(channels=None) for stored in itertools.chain(x, y))
+        *axes, own = (column.inventory.scan() for column in raster.inputs)
+        positions = (stored._replace(channels=None) for stored in itertools.chain(*axes))
         lister.fold(itertools.chain(positions, own), [batches])
         lister.pixels, batches.occupied[...] = pixels, True
         if lister.is_placed:
@@ -82,8 +85,9 @@ class Bucket(Prepass):
         return batches
 
     def read_plans(self, raster: Raster, channels: Channels, box: Box) -> list[Any]:
-        pairs = zip(raster.inputs, ((), (), channels), strict=True)
-        return [[each.inventory.read_plan(own, box), spell(each.absent)] for each, own in pairs]
+        *axes, own = raster.inputs
+        pairs = [*((axis, ()) for axis in axes), (own, channels)]
+        return [[each.inventory.read_plan(part, box), spell(each.absent)] for each, part in pairs]
 
     def feeders(self, raster: Raster, channels: Channels, box: Box) -> list[int]:
         step, reaching = self.cloud.batch[-1], raster.inventory.read_plan(channels, box)
@@ -94,14 +98,16 @@ class Bucket(Prepass):
     def task_bytes(self, remote_output: bool) -> int:
         """The values as read and as stored, whole blocks of x and y, and the sort's arrays."""
         cloud = self.cloud
-        values = math.prod(cloud.batch) * np.dtype(cloud.columns[2].dtype).itemsize
-        blocks = sum(16 * layout.block[-1] for layout in cloud.columns[:2])
+        values = math.prod(cloud.batch) * np.dtype(cloud.own.dtype).itemsize
+        blocks = sum(16 * layout.block[-1] for layout in cloud.columns[:-1])
+        if cloud.is_table:
+            blocks = 2 * values + _DECODER_BYTES
         return values * (2 + remote_output) + blocks + cloud.batch[-1] * _BYTES_PER_POINT
 
     def read_bytes(self, pixels: int) -> int:
         """Sums and counts, and one batch's points, which may all lie in one bucket."""
         channels = self.windows.channels
-        cells = pixels * (walk.pixel_bytes(self.layer, channels) + 8 * math.prod(channels))
+        cells = pixels * (walk.pixel_bytes(self.layer, channels) + 16 * math.prod(channels))
         return cells + self.cloud.batch[-1] * _BYTES_PER_POINT // 2
 
     def window_gets(self, tasks: int, reads: float) -> float:

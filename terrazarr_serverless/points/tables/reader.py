@@ -1,0 +1,74 @@
+"""Reads one batch of tables in a worker."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...errors import Corrupt, Fault
+from ...model.rule import scalar
+from ...model.source import Layout
+from ...sources.geotiff.files import Files
+from ...storage import Meter
+from ..cloud import Cloud
+from .model import Place, TableFile, as_positions, read_columns
+
+
+class TableReader:
+    def __init__(self, layout: Layout, read_plans: list[Any], meter: Meter) -> None:
+        assert layout.location is not None
+        self._layout, (self._pieces,) = layout, read_plans
+        self._home, self._files = layout.location, Files(layout.location, meter)
+
+    def _open(self, place: Place, is_staged: bool) -> TableFile:
+        url = self._home.child(place.url).url if is_staged else place.url
+        return TableFile(*self._files.locate(url), place.size, None if is_staged else place.stamp)
+
+    def read_points(self, cloud: Cloud, channels: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+        """x and y on the map, which of the points are on it, and their values."""
+        count = sum(stop - start for _, _, (start, stop), *_ in self._pieces)
+        dtype = np.dtype(self._layout.dtype)
+        blank = math.nan if dtype.kind == "f" else scalar(cloud.nodata[0], dtype)
+        x, y, placed = np.empty(count), np.empty(count), np.empty(count, bool)
+        values, first = np.full((math.prod(channels), count), blank, dtype), 0
+        for listed, where, ends, within, headings in self._pieces:
+            place, rows = Place(*listed), range(*ends)
+            file, own = (
+                self._open(place, cloud.own.location is None),
+                slice(first, first + len(rows)),
+            )
+            present = list(filter(None, headings))
+            columns = dict(
+                zip(present, read_columns(file, place.format, where, present, rows), strict=True)
+            )
+            east, north = (as_positions(columns[heading]) for heading in headings[:2])
+            x[own], y[own], placed[own] = cloud.ruler.mapped(*cloud.ruler.unpacked(east, north))
+            if within:
+                _check_bounds(file.url, cloud, x[own][placed[own]], y[own][placed[own]], within)
+            for row, heading in zip(values, headings[2:], strict=True):
+                if heading is None:
+                    continue
+                column = columns[heading].astype(dtype)
+                if self._layout.detail["is_spare"] and (column == blank).filled(False).any():
+                    raise Fault(
+                        f"{heading!r} of {file.url} holds {blank}, which was to mark empty cells: "
+                        "start anew with a --nodata that no point has."
+                    )
+                row[own] = column.filled(blank)
+            first = own.stop
+        return x, y, placed, values.reshape(*channels, count)
+
+
+def _check_bounds(url: str, cloud: Cloud, x: np.ndarray, y: np.ndarray, within: list[int]) -> None:
+    for at, low, high in zip(cloud.ruler.measure(x, y), within[:2], within[2:], strict=True):
+        if at.size and not low <= at.min() <= at.max() <= high:
+            raise Corrupt(
+                f"{url} has points outside the bounds that it states: write it again, as with "
+                "`pdal translate`, so that its header is right."
+            )
+
+
+def open_reader(layout: Layout, read_plans: list[Any], meter: Meter) -> TableReader:
+    return TableReader(layout, read_plans, meter)
