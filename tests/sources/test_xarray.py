@@ -52,7 +52,7 @@ def assert_kept_private(data, key, folder):
     class Watched(InProcess):
         def map(self, function, works):
             for work in works:
-                (self.path,) = work.call["read_plans"]
+                self.path = work.call["read_plans"][0]["private"]
                 assert key.encode() in Path(self.path).read_bytes()
                 assert os.stat(self.path).st_mode & 0o077 == 0
                 files = [file.read_bytes() for file in out.rglob("*") if file.is_file()]

@@ -81,7 +81,11 @@ class Axes:
         self._visible, self._group = visible, group
         self._given = options.dims if isinstance(options.dims, Mapping) else None
         self._along: dict[str, list[Array]] = {}
+        self._curved: list[tuple[str, str]] = []
+        """The dimensions of 2-D latitudes, which may have any names."""
         for array in visible.values():
+            if len(set(array.axes)) == len(array.axes) == 2 and _is_latitude(array):
+                self._curved.append((array.axes[0], array.axes[1]))
             if len(array.axes) == 1 and array.dtype.kind in "iuf":
                 self._along.setdefault(array.axes[0], []).append(array)
 
@@ -96,7 +100,7 @@ class Axes:
             return found[0], found[1]
         if isinstance(stated, list) and len(stated) == 2 and all(d in array.axes for d in stated):
             return (stated[0], stated[1]) if stated[0] != stated[1] else None
-        return None
+        return next((pair for pair in self._curved if set(pair) <= set(array.axes)), None)
 
     def _find(self, array: Array, role: str) -> str | None:
         named = (dim for name in _NAMES[role] for dim in array.axes if dim.lower() == name)
@@ -115,6 +119,14 @@ class Axes:
         # A bare index, such as row = 0, 1, 2…, gives way to lat(row).
         best = [array for array in own if array in marked] or marked or own
         return best[0] if best else None
+
+
+def _is_latitude(array: Array) -> bool:
+    return (
+        array.name.lower() in ("lat", "latitude")
+        or array.text("standard_name") == "latitude"
+        or DEGREES["y"].fullmatch(array.text("units")) is not None
+    )
 
 
 def _has_role(array: Array, role: str) -> bool:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
+
+import numpy as np
 
 from ...errors import Refused
 from ...model.grid import IDENTITY, Transform
@@ -13,6 +16,7 @@ from ...model.source import Attrs
 from . import crs, transform
 from .model import Array
 from .tree import listed
+from .values import degrees
 
 T = TypeVar("T")
 
@@ -119,14 +123,36 @@ class Georeferencing:
                 "--crs none for a pyramid in pixel space, or convert its GeoTIFF by path, which "
                 "keeps the points."
             )
-        curved = [
-            name
-            for name, array in self.visible.items()
-            if set(array.axes) == set(self.pair) and crs.says_degrees(array, "y")
-        ]
-        if placed is None and curved:
+        if placed is None and (latitude := self._plane("y")):
             raise Refused(
-                f"The source is placed by 2-D coordinates ({curved[0]!r}), so its grid is not "
-                "regular: resample it first, or give --crs none for a pyramid in pixel space."
+                f"The source is placed by 2-D coordinates ({latitude.name!r}), so its grid is not "
+                "regular: resample it with --to-crs, such as --to-crs EPSG:4326, or give --crs "
+                "none for a pyramid in pixel space."
             )
         return placed
+
+    def _plane(self, role: str) -> Array | None:
+        """The 2-D latitudes (y) or longitudes (x), preferring those that a raster names."""
+        named = {word for array in self.mappings for word in array.text("coordinates").split()}
+        planes = [
+            array
+            for array in self.visible.values()
+            if sorted(array.axes) == sorted(self.pair) and crs.says_degrees(array, role)
+        ]
+        return min(planes, key=lambda array: array.name not in named, default=None)
+
+    def curvilinear(self) -> tuple[Array, Array] | None:
+        """The longitudes and latitudes of each pixel, if the source has them."""
+        lon, lat = self._plane("x"), self._plane("y")
+        return (lon, lat) if lon and lat else None
+
+    def only_lonlat(self, given_crs: str | None) -> tuple[np.ndarray, np.ndarray] | None:
+        """Those as (rows, columns), unless a CRS and a regular grid place the rasters too."""
+        if not (curved := self.curvilinear()):
+            return None
+        with contextlib.suppress(Refused):
+            placed, found = replace(self, notices=[]).place(given_crs)
+            if placed and (found or given_crs):
+                return None
+        lon, lat = (degrees(a) if a.axes == self.pair else degrees(a).T for a in curved)
+        return lon, lat

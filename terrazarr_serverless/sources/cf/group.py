@@ -12,6 +12,7 @@ from .dims import Axes, unnamed
 from .georeferencing import Georeferencing, shared
 from .model import Array, Node, join
 
+_REGRIDDING = ("to_crs", "resolution", "extent", "like", "tile_matrix_set")
 _RESERVED = ("x", "y", "spatial_ref")
 
 
@@ -89,15 +90,22 @@ class Scope:
             for array in self.rasters
         }
         coordinates = list(map(self._axes.coordinate, self.pair, "yx"))
-        grid = Grid(height, width, None, None)
+        grid, lonlat = Grid(height, width, None, None), None
         if self._options.crs != "none":
             groups = [node.attrs for node in reversed(self._lineage)]
             georeferencing = Georeferencing(
                 mappings, self.pair, coordinates, self._visible, groups, self._notices
             )
-            grid = Grid(height, width, *georeferencing.place(self._options.crs))
+            if any(getattr(self._options, name) is not None for name in _REGRIDDING):
+                lonlat = georeferencing.only_lonlat(self._options.crs)
+            if lonlat is None:
+                grid = Grid(height, width, *georeferencing.place(self._options.crs))
+            else:
+                # They place the rasters, and are none themselves.
+                curved = [a.name for a in georeferencing.curvilinear() or () if not self._named(a)]
+                rasters = tuple(r for r in rasters if r.variables[0].name not in curved) or rasters
         carried = self._carried(set(), {*coordinates, *mappings.values()})
-        return Group(self.node.path, grid, rasters, carried, attrs)
+        return Group(self.node.path, grid, rasters, carried, attrs, lonlat=lonlat)
 
     def _check_sizes(self) -> None:
         sizes: dict[str, tuple[int, str]] = {}

@@ -37,6 +37,11 @@ _STALE = {
     "spatial_ref",
     "__xarray_dataarray_name__",
 }
+_NETCDF_FILLS = {
+    **{"i2": 1 - 2**15, "i4": 1 - 2**31, "i8": 2 - 2**63},
+    **{"u2": 2**16 - 1, "u4": 2**32 - 1, "u8": 2**64 - 2},
+    **{"f4": 9.969209968386869e36, "f8": 9.969209968386869e36},
+}
 _TINY_CHUNK_PIXELS, _MOST_TINY_CHUNKS = 2**6, 2**20
 _IN_STORED_UNITS = ("missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 
@@ -82,7 +87,7 @@ def column(array: Array, points: str, options: Options) -> Raster:
 
 
 def _backed(array: Array, channel_dims: tuple[str, ...], order: Order, options: Options) -> Raster:
-    layout, inventory, absent = array.back(order)
+    layout, inventory, absent, format_1_stamp = array.back(order)
     dtype, attrs = _meant_dtype(array), lasting(array.attrs)
     attrs.pop("_Unsigned", None)
     nodata = () if options.nodata is not None else _nodata(array, dtype)
@@ -96,7 +101,11 @@ def _backed(array: Array, channel_dims: tuple[str, ...], order: Order, options: 
         attrs.pop("nodata", None)
     flags = "flag_values" in attrs or "flag_masks" in attrs
     variable = Variable(array.name, attrs, nodata, "classes" if flags else "continuous")
-    return Raster(layout, channel_dims, (variable,), inventory, absent)
+    if options.nodata is None:
+        variable = replace(variable, default_fill=_default_fill(array, dtype))
+    return Raster(
+        layout, channel_dims, (variable,), inventory, absent, format_1_stamp=format_1_stamp
+    )
 
 
 def _check_raster(array: Array, channel_dims: tuple[str, ...], shape: tuple[int, ...]) -> None:
@@ -175,6 +184,23 @@ def _nodata(array: Array, dtype: np.dtype) -> tuple[Scalar, ...]:
     # NaN is invalid anyway, and a number beside it must be the store's nodata to be masked.
     numbers = [value for value in values if value == value]
     return tuple(dict.fromkeys(numbers or values[:1]))
+
+
+def _default_fill(array: Array, dtype: np.dtype) -> Scalar | None:
+    """As in netCDF4, it counts where there is no _FillValue, but never for bytes."""
+    fill = _NETCDF_FILLS.get(array.dtype.str[1:])
+    if fill is None or not array.is_netcdf or "_FillValue" in array.attrs:
+        return None
+    return np.array(fill, array.dtype.name).view(dtype).item()
+
+
+def degrees(array: Array) -> np.ndarray:
+    """A 2-D coordinate unpacked, with NaN where it is missing."""
+    stored = array.values()
+    invalid = [*_nodata(array, stored.dtype), _default_fill(array, np.dtype(stored.dtype.name))]
+    missing = np.isin(stored, np.array([n for n in invalid if n is not None]).astype(stored.dtype))
+    values = stored * np.float64(array.attrs.get("scale_factor", 1))
+    return np.where(missing, np.nan, values + array.attrs.get("add_offset", 0))
 
 
 def doubts_of_zero(arrays: list[Array]) -> list[str]:

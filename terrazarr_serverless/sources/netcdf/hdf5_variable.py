@@ -65,7 +65,9 @@ class StoredVariable:
             self._require_filters()
             return Backing(layout, WholeFile(file.stored(shape, dtype, order)))
         index = self._index(encoding, order)
-        return Backing(layout, index, encoding.fill_value.item() if index.is_sparse else 0)
+        if not index.is_sparse:
+            return Backing(layout, index)
+        return Backing(layout, index, encoding.fill_value.item(), file.entry.stamp)
 
     def _filters(self) -> list[Any]:
         properties = self._dataset.id.get_create_plist()

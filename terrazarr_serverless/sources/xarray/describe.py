@@ -24,6 +24,7 @@ from .lazy import Lazy
 from .memory import InMemory
 
 _MOVED_TO_ENCODING = ("grid_mapping", "bounds", "climatology")
+_VALID = ("valid_range", "valid_min", "valid_max")
 _TIME_ENCODING = ("units", "calendar")
 _DASK_KEY = re.compile(r"-[0-9a-f]{32}$")
 """xarray names an unnamed DataArray after the dask array in it."""
@@ -87,7 +88,7 @@ class _Staging:
             dtype = OPAQUE  # A MultiIndex, whose levels are coordinates of their own.
         elif dtype.kind in "mMO" and variable.size <= _MOST_DATES:
             variable = _as_numbers(variable)
-        attrs |= variable.attrs
+        attrs |= variable.attrs | _unpacked_range(variable)
         return Array(
             name=str(name),
             dims=tuple(map(str, variable.dims)),
@@ -108,6 +109,36 @@ class _Staging:
     def stage(self, storage: Storage, folder: str) -> None:
         for part in self.parts:
             part.stage(storage, folder)
+
+
+def _unpacked_range(variable: xr.Variable) -> dict[str, Any]:
+    """xarray unpacks a variable's values, and leaves its valid range in the packed units."""
+    encoding, keys = variable.encoding, [key for key in _VALID if key in variable.attrs]
+    packed = np.dtype(encoding.get("dtype", variable.dtype)) if keys else None
+    if packed is None or not encoding.keys() & {"scale_factor", "add_offset", "_Unsigned"}:
+        return {}
+    scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
+    unpacked = {}
+    for key in keys:
+        given = np.asarray(variable.attrs[key])
+        if given.dtype.kind not in "iuf":
+            continue
+        with np.errstate(invalid="ignore"):
+            limit = given.astype(packed)
+        if not np.array_equal(limit, given):
+            continue
+        if packed.kind == "i" and str(encoding.get("_Unsigned")).lower() == "true":
+            limit = limit.view(f"u{packed.itemsize}")
+        # In xarray's own steps, so that a value on the limit is rounded as the limit is.
+        limit = limit.astype(variable.dtype)
+        if variable.dtype.kind == "f":
+            limit *= scale
+            limit += offset
+        unpacked[key] = np.sort(limit) if limit.ndim else limit
+    if np.any(np.less(scale, 0)) and unpacked.keys() & {"valid_min", "valid_max"}:
+        low, high = unpacked.get("valid_max", -np.inf), unpacked.get("valid_min", np.inf)
+        unpacked |= {"valid_min": low, "valid_max": high}
+    return unpacked
 
 
 def _as_numbers(variable: xr.Variable) -> xr.Variable:

@@ -8,9 +8,11 @@ import os
 import pickle
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import IO, Any, TypeVar
 
 import cloudpickle
+import numpy as np
 import xarray as xr
 from fsspec.spec import AbstractBufferedFile
 from xarray.backends import FileManager
@@ -20,22 +22,31 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, ObjectStore, Wrap
 
 from ...errors import Fault, Refused, one_line
 from ...model import jsonio
-from ...model.grid import Box, Channels
+from ...model.grid import Box, Channels, Tiling, ceil_div
 from ...model.source import Stored
 from ...options import Options
 from ...storage import Location, Storage
 from ..cf import axes
 from ..cf.model import Backing
 from .credentials import key_in
-from .memory import block_of
+from .memory import block_of, hashed
+from .reader import computed, stamp_of
 
 _OPTIONAL = {"dask", "h5netcdf", "h5py", "netCDF4", "rasterio", "rioxarray", "scipy", "cftime"}
+
+_LISTING_PAGE = 1000
+_LIBRARY_BYTES = 64 * 2**20
+"""What xarray, pandas and dask add to a worker."""
 
 F = TypeVar("F", bound="_Finder")
 
 
 class Lazy:
-    """It is its own inventory."""
+    """It is its own inventory.
+
+    A resume knows it by a token of the computation and the stamps of its files. An update cannot
+    trust those, as a function may read anything, so there the driver computes and hashes it.
+    """
 
     def __init__(
         self, name: str, key: str, variable: xr.Variable, order: axes.Order, options: Options
@@ -56,8 +67,12 @@ class Lazy:
         self.locations = tuple(found.locations.values())
         self.needs = ("xarray", *(found.modules & _OPTIONAL))
         digest = hashlib.sha256(token.encode() if isinstance(token, str) else token)
+        self._stamps: list[tuple[Location, Any]] = []
+        """Of what it reads, but for stores too large for each task to list."""
         try:
-            digest.update(jsonio.dumps([_stamp(found.read[url]) for url in sorted(found.read)]))
+            stamps = [(found.read[url], *stamp_of(found.read[url])) for url in sorted(found.read)]
+            digest.update(jsonio.dumps([stamp for _, stamp, _ in stamps]))
+            self._stamps = [(at, stamp) for at, stamp, count in stamps if count <= _LISTING_PAGE]
             self.resumable = not found.unknown
         except Fault:
             self.resumable = False
@@ -65,17 +80,41 @@ class Lazy:
         layout = axes.layout_of(
             "xarray", None, order, variable.shape, variable.dtype, block, key=self._key, name=name
         )
-        self._whole = Stored(
-            Box(0, 0, *layout.shape[-2:]), None, digest.hexdigest(), variable.nbytes
-        )
+        # A worker holds the pickle beside what it unpickles.
+        layout = replace(layout, reader_bytes=_LIBRARY_BYTES + 2 * len(self._pickled))
+        self._entries = [
+            Stored(Box(0, 0, *layout.shape[-2:]), None, digest.hexdigest(), variable.nbytes)
+        ]
+        self._to_hash = bare if options.update or options.base else None
+        self._side = axes.ours(block_of(variable, order, options), order)[-2:]
+        self.resumable |= self._to_hash is not None
         self.backing = Backing(layout, self)
 
     def scan(self) -> Iterator[Stored]:
-        yield self._whole
+        if self._to_hash is not None:
+            self._entries, self._to_hash = list(self._hashed(self._to_hash)), None
+        return iter(self._entries)
 
-    def read_plan(self, channels: Channels, box: Box) -> str | None:
-        """The pickle's path, if it is not in scratch space."""
-        return self._private.name if self._private else None
+    def _hashed(self, variable: xr.Variable) -> Iterator[Stored]:
+        layout = self.backing.layout
+
+        def read(spans: tuple[range, ...]) -> np.ndarray:
+            rows, columns = spans[-2:]
+            box = Box(rows.start, columns.start, rows.stop, columns.stop)
+            try:
+                return computed(variable, layout, spans[:-2], box).values
+            except Fault as fault:
+                raise Refused(str(fault)) from fault
+
+        # Whole blocks are computed, and cut into the squares that no window cuts.
+        sides = zip(layout.block[-2:], self._side, strict=True)
+        step = (*layout.block[:-2], *(ceil_div(own, side) * side for own, side in sides))
+        return hashed(Tiling(layout.shape, step), self._side, read)
+
+    def read_plan(self, channels: Channels, box: Box) -> Any:
+        """`private` is the pickle's path, if it is not in scratch space."""
+        private = self._private.name if self._private else None
+        return {"private": private, "stamps": jsonio.strict(self._stamps)}
 
     def stage(self, storage: Storage, folder: str) -> None:
         if not self.secret:
@@ -101,13 +140,6 @@ def _block(variable: xr.Variable) -> tuple[int, ...] | None:
     steps = (preferred.get(dim, 1) for dim in variable.dims)
     steps = (max(step) if isinstance(step, tuple) else step for step in steps)
     return tuple(int(min(step, size)) for step, size in zip(steps, variable.shape, strict=True))
-
-
-def _stamp(location: Location) -> Any:
-    storage = location.open()
-    if entry := storage.stat(""):
-        return entry.stamp
-    return sum(int(jsonio.fingerprint(entry), 16) for entry in storage.scan())
 
 
 def _pickled(item: Any, kind: type[F]) -> tuple[bytes, F]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numcodecs
 import numpy as np
 import xarray as xr
 
-from ...model.grid import Box, Channels
+from ...model.grid import Box, Channels, Tiling
 from ...model.source import Stored
 from ...options import Options
 from ...storage import Storage
@@ -43,8 +43,32 @@ def block_of(variable: xr.Variable, order: axes.Order, options: Options) -> tupl
     return axes.as_stored(block, order)
 
 
+def content_hash(values: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    flags: Any = ["external_loop", "buffered"]
+    for piece in np.nditer(values, flags, order="C", buffersize=2**18):
+        digest.update(np.ascontiguousarray(piece).view("u1").data)
+    return digest.hexdigest()
+
+
+def hashed(
+    blocks: Tiling, square: tuple[int, ...], read: Callable[[tuple[range, ...]], np.ndarray]
+) -> Iterator[Stored]:
+    """An entry for each channel of each square, so that a longer axis changes no older one."""
+    squares = Tiling(blocks.extent[-2:], square)
+    for spans in map(blocks.ranges, blocks.touching(axes.whole(blocks.extent))):
+        *channels, rows, columns = spans
+        block, values = Box(rows.start, columns.start, rows.stop, columns.stop), read(spans)
+        for down, across in map(squares.ranges, squares.touching((rows, columns))):
+            box = Box(down.start, across.start, down.stop, across.stop)
+            for at in np.ndindex(values.shape[:-2]):
+                own = tuple(span[n : n + 1] for span, n in zip(channels, at, strict=True))
+                part = values[at][box.within(block)]
+                yield Stored(box, own, content_hash(part), part.nbytes)
+
+
 class InMemory:
-    """Its own inventory, stamped with a hash of the content."""
+    """Its own inventory: each block is stamped with a hash of its content."""
 
     def __init__(
         self, name: str, key: str, variable: xr.Variable, order: axes.Order, options: Options
@@ -55,18 +79,19 @@ class InMemory:
         self._encoding = ChunkFormat(
             values.shape, values.dtype.str, fill, block, block, f"{key}/", ".", (_CODEC,)
         )
-        self.backing = Backing(layout_of(None, self._encoding, tuple(range(values.ndim))), self)
+        layout = layout_of(None, self._encoding, tuple(range(values.ndim)))
+        # Only a resume can meet a run of format 1, which hashed the array as a whole.
+        self.backing = Backing(layout, self, 0, content_hash(values) if options.resume else None)
 
     @functools.cached_property
-    def _stamp(self) -> str:
-        digest = hashlib.sha256()
-        flags: Any = ["external_loop", "buffered"]
-        for piece in np.nditer(self._values, flags, order="C", buffersize=2**18):
-            digest.update(np.ascontiguousarray(piece).view("u1").data)
-        return digest.hexdigest()
+    def _entries(self) -> list[Stored]:
+        blocks = self._encoding.objects
+        return list(
+            hashed(blocks, blocks.step[-2:], lambda spans: self._values[axes.slices(spans)])
+        )
 
     def scan(self) -> Iterator[Stored]:
-        yield Stored(Box(0, 0, *self._values.shape[-2:]), None, self._stamp, self._values.nbytes)
+        return iter(self._entries)
 
     def read_plan(self, channels: Channels, box: Box) -> Any:
         spans = axes.region(channels, box, range(self._values.ndim))

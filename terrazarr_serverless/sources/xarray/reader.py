@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import Fault, Transient, one_line
+from ...model import jsonio
 from ...model.grid import Box, Channels
 from ...model.source import Layout, Pixels
 from ...storage import Location, Meter
+from ...storage.base import changed
 from ..cf import axes
 
 
@@ -18,7 +20,7 @@ class LazyReader:
     def __init__(self, layout: Layout, read_plans: list[Any], meter: Meter) -> None:
         assert layout.location is not None
         self._layout = layout
-        private = next(filter(None, read_plans), None)
+        private, self._stamps = read_plans[0]["private"], read_plans[0]["stamps"]
         place = Location(private) if private else layout.location.child(layout.detail["key"])
         pickled = place.open(meter).read("")
         try:
@@ -30,27 +32,45 @@ class LazyReader:
             ) from error
 
     def read(self, channels: Channels, box: Box) -> Pixels:
-        part = self._variable[axes.slices(axes.region(channels, box, self._layout.detail["order"]))]
-        try:
-            values = (part.compute(scheduler="synchronous") if part.chunks else part).to_numpy()
-        except Fault:
-            raise
-        except Exception as error:
-            # The user's own code runs here, and may raise anything.
-            kind = Transient if isinstance(error, ConnectionError | TimeoutError) else Fault
-            raise kind(
-                f"Computing {self._layout.detail['name']!r} at {box} failed "
-                f"({type(error).__name__}: {one_line(error)}): mend it or its files."
-            ) from error
-        if not _holds(self._variable.dtype, values):
-            raise Fault(
-                f"{self._layout.detail['name']!r} claims the dtype {self._variable.dtype} and "
-                f"computes {values.dtype}: declare the right one, or use .astype()."
-            )
-        return axes.pixels(values.astype(self._variable.dtype, copy=False), self._layout)
+        return computed(self._variable, self._layout, channels, box)
 
     def close(self) -> None:
-        """xarray closes its files when the variable goes."""
+        """xarray reads for itself, so its files are checked when all has been read."""
+        for place, stamp in self._stamps:
+            if stamp_of(location := jsonio.load(Location, place))[0] != stamp:
+                raise changed(location.url)
+
+
+def stamp_of(location: Location) -> tuple[Any, int]:
+    """Of a file or a whole store, and the number of its objects."""
+    storage = location.open()
+    if entry := storage.stat(""):
+        return entry.stamp, 1
+    total = count = 0
+    for entry in storage.scan():
+        total, count = total + int(jsonio.fingerprint(entry), 16), count + 1
+    return total, count
+
+
+def computed(variable: Any, layout: Layout, channels: Channels, box: Box) -> Pixels:
+    part = variable[axes.slices(axes.region(channels, box, layout.detail["order"]))]
+    try:
+        values = (part.compute(scheduler="synchronous") if part.chunks else part).to_numpy()
+    except Fault:
+        raise
+    except Exception as error:
+        # The user's own code runs here, and may raise anything.
+        kind = Transient if isinstance(error, ConnectionError | TimeoutError) else Fault
+        raise kind(
+            f"Computing {layout.detail['name']!r} at {box} failed "
+            f"({type(error).__name__}: {one_line(error)}): mend it or its files."
+        ) from error
+    if not _holds(variable.dtype, values):
+        raise Fault(
+            f"{layout.detail['name']!r} claims the dtype {variable.dtype} and "
+            f"computes {values.dtype}: declare the right one, or use .astype()."
+        )
+    return axes.pixels(values.astype(variable.dtype, copy=False), layout)
 
 
 def _holds(dtype: np.dtype, values: np.ndarray) -> bool:

@@ -1,0 +1,1 @@
+"""Every other format that rasterio's GDAL reads, with its bytes fetched by our storage."""
