@@ -202,6 +202,10 @@ def test_a_resampling_mosaic_reads_and_stamps_each_file_under_its_own_pixels(tmp
     assert {entry.box for entry in changed} == {Box(0, 1200, 600, 1800)}
     with pytest.raises(Changed, match=r"2\.tif"):
         read_all(raster)
+    before = {*only_raster(describe(path)).inventory.scan()}
+    path.write_text(path.read_text().replace('xOff="1200"', 'xOff="1300"'))
+    changed = before ^ {*only_raster(describe(path)).inventory.scan()}
+    assert {entry.box.left for entry in changed} == {1200, 1300}
     (tmp_path / "1.tif").unlink()
     with pytest.raises(Missing, match=r"1\.tif"):
         describe(path)

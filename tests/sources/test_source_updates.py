@@ -40,7 +40,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("terrazarr_serverless.sources.xarray.memory._SIDE", 16)
 
 
-@pytest.mark.parametrize("chunks", [None, 16, 20])
+@pytest.mark.parametrize("chunks", [None, 16, 8])
 def test_an_xarray_object_redoes_the_blocks_that_changed(tmp_path, chunks):
     def made(values):
         return dataset(values).chunk(chunks) if chunks else dataset(values)

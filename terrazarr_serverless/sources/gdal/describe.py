@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,8 @@ from ...model.grid import Grid
 from ...model.source import Group, Layout, Raster, Source
 from ...options import Options, flag_of
 from ...storage import Location, Meter
-from ..geotiff.files import Files
-from ..geotiff.header import Header, _bands, _named, parse_crs
+from ..collection.files import Files
+from ..geotiff.header import Header, bands_of, parse_crs
 from ..geotiff.variables import control_points, variables
 from . import grib, grib_fields
 from .inventory import FileInventory, Reach, begin, survey
@@ -50,9 +49,7 @@ def _group(location: Location, files: Files, reach: Reach, options: Options) -> 
         header, layout, rpcs = session.call(url, lambda: _interpret(location, files, dataset))
     finally:
         session.call(url, dataset.close)
-    pieces = [SimpleNamespace(mask=layout.detail["mask"])]
-    shim: Any = SimpleNamespace(header=header, masked=layout.masked, pieces=pieces)
-    found, carried = variables(shim, options)
+    found, carried = variables(header, options, layout.detail["mask"])
     by_points = header.transform is None and bool(header.gcps)
     transform = None if header.transform is None else header.transform[:6]
     crs = header.crs.to_wkt(version="WKT2_2019") if header.crs and not by_points else None
@@ -73,11 +70,11 @@ def _interpret(location: Location, files: Files, dataset: Any) -> tuple[Header, 
     gcps, gcp_crs = dataset.gcps
     # rasterio gives the identity for a raster that states no transform.
     transform = None if dataset.transform.is_identity else dataset.transform
-    crs = _named(gcp_crs if gcps and not transform else dataset.crs) or _projection(files, url)
-    bands = tuple(_bands(dataset, None, ""))
+    crs = (gcp_crs if gcps and not transform else dataset.crs) or _projection(files, url)
+    bands = tuple(bands_of(dataset))
     header = Header(url, dataset.shape, dtype.name, bands, transform, crs, dataset.tags(), (*gcps,))
-    has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
-    has_mask |= {flag.name for flag in dataset.mask_flag_enums[0]} == {"per_dataset", "nodata"}
+    flags = {flag.name for flag in dataset.mask_flag_enums[0]}
+    has_mask = "per_dataset" in flags and "alpha" not in flags
     is_vrt = dataset.driver == "VRT"
     is_apart = getattr(dataset.interleaving, "name", "") == "band"
     if is_vrt:

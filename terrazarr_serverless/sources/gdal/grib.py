@@ -13,7 +13,7 @@ from ...errors import Corrupt
 from ...model.grid import Box, Channels
 from ...model.source import Layout, Pixels
 from ...storage import Meter
-from ..geotiff.files import Files
+from ..collection.files import Files
 from .session import Session
 
 T = TypeVar("T")

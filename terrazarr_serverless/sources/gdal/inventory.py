@@ -15,8 +15,8 @@ from ...errors import Corrupt, Missing, Refused
 from ...model.grid import Box, Channels, ceil_div
 from ...model.source import Stored
 from ...storage import Entry
-from ..geotiff.files import Files
-from ..geotiff.listing import resolve
+from ..collection.files import Files
+from ..collection.listing import resolve
 from . import vrt
 from .drivers import DRIVERS, unreadable
 from .session import Session, Undecodable
@@ -34,6 +34,8 @@ class Reach:
     named: dict[str, tuple[str, str]] = field(default_factory=dict)
     """The URL and the driver of each `vrt.Reference`, by its JSON."""
     parts: list[tuple[Reach, Box | None]] = field(default_factory=list)
+    document: tuple[str, dict[Box, str]] | None = None
+    """Of a VRT, as `vrt.split` gives it."""
 
     def include(self, other: Reach) -> None:
         self.entries |= other.entries
@@ -95,7 +97,8 @@ def survey(files: Files, url: str, is_raw: bool = False, depth: int = 0) -> Reac
         with opened(session, url, head) as dataset:
             return Reach(url, dataset.driver, session.found)
     vrt.check_depth(url, depth)
-    places = {(ref, box): None for _, ref, box in vrt.references(url, vrt.parse(session, url))}
+    root = vrt.parse(session, url)
+    places = {(reference, box): None for _, reference, box in vrt.references(url, root)}
     references = list({reference: None for reference, _ in places})
     owner = os.path.realpath(url) if os.path.islink(url) else url
 
@@ -107,23 +110,28 @@ def survey(files: Files, url: str, is_raw: bool = False, depth: int = 0) -> Reac
 
     parts = dict(zip(references, files.locate(url)[0].each(follow, references), strict=True))
     reach = Reach(url, "VRT", session.found, parts=[(parts[ref], box) for ref, box in places])
+    reach.document = vrt.split(root)
     for part in parts.values():
         reach.include(part)
     return reach
 
 
 class FileInventory:
-    """A VRT's own file bears on every pixel, and each that it names on those under it."""
+    """Each file that a VRT names bears only on the pixels under it."""
 
     def __init__(self, reach: Reach, shape: tuple[int, int], block: tuple[int, int]) -> None:
-        self._block, whole = block, Box(0, 0, *shape)
-        own = Reach(reach.url, "VRT", {reach.url: reach.entries[reach.url]})
-        parts = [(own, None), *reach.parts] if reach.driver == "VRT" else [(reach, None)]
-        placed = ((part, whole.overlap(box or whole)) for part, box in parts)
+        self._reach, self._block, self._whole = reach, block, Box(0, 0, *shape)
+        parts = reach.parts if reach.document else [(reach, None)]
+        placed = ((part, self._whole.overlap(box or self._whole)) for part, box in parts)
         self._parts = [(part, box) for part, box in placed if box]
-        self._boxes = np.array([box for _, box in self._parts]).T
+        self._boxes = np.array([box for _, box in self._parts]).reshape(-1, 4).T
 
     def scan(self) -> Iterator[Stored]:
+        if document := self._reach.document:
+            yield Stored(self._whole, None, document[0], 0, url=self._reach.url)
+            for box, usage in document[1].items():
+                if inside := self._whole.overlap(box):
+                    yield Stored(inside, None, "", 0, usage)
         for part, box in self._parts:
             entries = sorted(part.entries.values())
             stamp = " ".join(f"{entry.key} {entry.stamp}" for entry in entries)
@@ -136,7 +144,8 @@ class FileInventory:
         under = (top <= ceil_div(box.bottom, rows) * rows) & (bottom >= box.top // rows * rows)
         under &= left <= ceil_div(box.right, columns) * columns
         under &= right >= box.left // columns * columns
-        needed = Reach("", "", {})
+        url = self._reach.url
+        needed = Reach(url, "", {url: self._reach.entries[url]})
         for index in np.flatnonzero(under):
             needed.include(self._parts[index][0])
         return needed.read_plan()

@@ -11,7 +11,7 @@ import numpy as np
 from ...model.grid import Box, Channels, Tiling
 from ...model.source import Layout, Pixels, Reader
 from ...storage import Meter
-from ..geotiff.files import Files
+from ..collection.files import Files
 from . import vrt
 from .grib import GribReader
 from .session import Session

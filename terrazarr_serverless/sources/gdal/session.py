@@ -27,7 +27,7 @@ from rasterio.session import DummySession
 from ...errors import Corrupt, Fault, one_line
 from ...storage import Entry
 from ...storage.file import RangeFile
-from ..geotiff.files import Files
+from ..collection.files import Files
 
 T = TypeVar("T")
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
+
+import numpy as np
 
 from ...errors import Refused
 from ...model import limits
@@ -108,10 +111,49 @@ def _is_unused(element: Element) -> bool:
     return bool(is_aside) or is_default or element.tag.lower() in _UNUSED
 
 
+def split(root: Element) -> tuple[str, dict[Box, str]]:
+    """Hashes of what bears on every pixel, and of the sources that bear only on a box each.
+
+    A box's hash covers the sources that touch it, in their order. So a tile that is added to a
+    mosaic changes no hash far from it. The document is left without those sources.
+    """
+    placed: list[tuple[Box, bytes]] = []
+    for number, band in enumerate(filter(_is_mosaic, list(root.iter()))):
+        boxes = [_box(child.find("DstRect")) for child in band]
+        if any(
+            not box and child.tag.endswith("Source") for child, box in zip(band, boxes, strict=True)
+        ):
+            continue
+        placed += [
+            (box, b"%d" % number + _text(child))
+            for child, box in zip(band, boxes, strict=True)
+            if box
+        ]
+        band[:] = [child for child, box in zip(band, boxes, strict=True) if not box]
+    top, left, bottom, right = np.array([box for box, _ in placed]).reshape(-1, 4).T
+    hashes = {}
+    for box in dict(placed):
+        near = (top < box.bottom) & (bottom > box.top) & (left < box.right) & (right > box.left)
+        hashes[box] = _hash(b"".join(placed[index][1] for index in np.flatnonzero(near)))
+    return _hash(_text(root)), hashes
+
+
+def _text(element: Element) -> bytes:
+    return b" ".join(tostring(element).split())
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _is_mosaic(band: Element) -> bool:
+    return band.tag == "VRTRasterBand" and "subclass" not in map(str.lower, band.attrib)
+
+
 def references(url: str, root: Element) -> Iterator[tuple[Element, Reference, Box | None]]:
     """Each element that names a file, and the pixels that the file may bear on: None for all."""
     for band in root.iter():
-        is_mosaic = band.tag == "VRTRasterBand" and band.get("subClass") is None
+        is_mosaic = _is_mosaic(band)
         for source in band:
             for element in source:
                 if element.tag.lower() in _FILES:

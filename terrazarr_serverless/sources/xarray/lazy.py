@@ -211,7 +211,7 @@ class _Finder(cloudpickle.Pickler):
         given = {**(given.get("client_kwargs") or {}), **given}
         keys = ("profile", "endpoint_url", "anon", "requester_pays")
         scheme, found, _ = os.fspath(url).partition("://")
-        if found and scheme not in ("file", "s3", "http", "https"):
+        if found and scheme not in ("file", "s3", "gs", "az", "http", "https"):
             self.unknown = True
             return
         location = Location.parse(url, {key: given[key] for key in keys if given.get(key)})
