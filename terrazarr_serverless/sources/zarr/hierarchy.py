@@ -1,4 +1,8 @@
-"""The metadata documents of a store: from a listing, or over HTTP from the consolidated copy."""
+"""The metadata documents of a store: from a listing, or over HTTP from the consolidated copy.
+
+zarr-python 3.1 will not list a group in which one array has a codec that it does not know, so
+--variables could not leave that array out. Nor does it limit the size of what it reads.
+"""
 
 from __future__ import annotations
 

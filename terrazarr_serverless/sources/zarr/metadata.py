@@ -1,6 +1,7 @@
-"""An array's metadata document, v2 or v3, as an `Encoding`.
+"""An array's metadata document, v2 or v3, as a `ChunkFormat`.
 
-A malformed document raises one of `MALFORMED`.
+A malformed document raises one of `MALFORMED`. zarr-python is not asked: its import alone takes
+0.2 s of processor time, which every run would wait for before its first task.
 """
 
 from __future__ import annotations
