@@ -118,7 +118,7 @@ def _unpacked_range(variable: xr.Variable) -> dict[str, Any]:
     if packed is None or not encoding.keys() & {"scale_factor", "add_offset", "_Unsigned"}:
         return {}
     scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
-    unpacked = {}
+    unpacked: dict[str, Any] = {}
     for key in keys:
         given = np.asarray(variable.attrs[key])
         if given.dtype.kind not in "iuf":

@@ -101,7 +101,7 @@ class Archive(Storage):
     def _damaged(self, key: str) -> Corrupt:
         return Corrupt(f"{self.url_of(key)} is truncated or damaged: copy the zip file again.")
 
-    def _refuse(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise Fault(f"{self.url} is in a zip file, which is only read.")
 
     upload = create = swap = delete = _refuse
