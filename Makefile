@@ -45,13 +45,6 @@ $(BIN)/python:
 	$(BIN)/python $(PIP) --editable ".[$*]"
 	@touch $@
 
-# s3fs pins an old botocore. Left alone, pip would try each boto3 in turn to find its match.
-.venv/has-test: | .venv/s3fs-pinned
-.venv/s3fs-pinned: | $(BIN)/python
-	$(BIN)/python $(PIP) --no-warn-conflicts "s3fs>=2025.9"
-	$(BIN)/python $(PIP) boto3==$$($(BIN)/python -c "import botocore; print(botocore.__version__)")
-	@touch $@
-
 .venv-peers/ready:
 	$(PYTHON312) -m venv .venv-peers
 	$(PEERS) $(PIP) terrazarr==0.1.4 topozarr==0.2.1

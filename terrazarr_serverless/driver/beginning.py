@@ -36,14 +36,18 @@ class Beginning:
         self._seen, self.has_written = manifest.dumps(), True
         return ledger
 
-    def go_on(self, old: Existing, manifest: Manifest) -> Ledger:
-        """From the run that is in the output."""
+    def go_on(self, old: Existing, manifest: Manifest) -> tuple[Ledger, Manifest]:
+        """From the run that is in the output. Also returns the manifest that is then in place."""
         if manifest.turn == old.manifest.turn:
             self.has_written = True
-            return turns.join(self._storage, manifest)
+            return turns.join(self._storage, manifest), manifest
         ledger = self.take(manifest)
+        if manifest.edition == 1 and ledger.has_root():
+            # The last turn got as far as its root, so readers may be there: this is an update.
+            manifest = replace(manifest, turn=turns.new_id(), edition=2)
+            ledger = self.take(manifest)
         ledger.clear(ledger.scratch_key(STAGED))
-        return ledger
+        return ledger, manifest
 
     def discard(self, old: Existing) -> None:
         void = _void(old.manifest, "deleting")

@@ -96,16 +96,9 @@ class Conversion:
         self._locations = [r.layout.location or self.output for r in spec.read] + [self.output]
         self._locations += spec.source.locations if "xarray" in spec.source.needs else ()
         self._locations += [self.base] if self.base else []
-        if not self.capacity.remote:
-            return
         for location in self._locations:
-            if location.scheme not in ("s3", "http", "https"):
-                what = "the local path " * (location.scheme == "file") + location.url
-                raise Refused(
-                    f"Workers on {self.capacity.backend} cannot reach {what}: use s3:// URLs, or "
-                    "--backend localhost."
-                )
-        if spec.source.secret:
+            self.capacity.require_reach(location)
+        if self.capacity.remote and spec.source.secret:
             raise Refused(
                 f"The lazy object holds {spec.source.secret}, and keys are never sent to remote "
                 "workers: open it with a profile or the environment's credentials, call .load() "
@@ -226,7 +219,9 @@ class Conversion:
     def _begin(self, beginning: Beginning, execution: Execution) -> Ledger:
         old, earlier, manifest = self.existing, self.earlier, self.plan.manifest
         if old and old is earlier:
-            return beginning.go_on(old, manifest)
+            ledger, manifest = beginning.go_on(old, manifest)
+            self.plan = replace(self.plan, manifest=manifest)
+            return ledger
         if old:
             beginning.discard(old)
         if earlier and self.base:

@@ -13,29 +13,9 @@ import zarr
 from terrazarr_serverless import Refused, RunFailed
 from terrazarr_serverless.worker import run_task
 from tests.harness import InProcess, convert, level, plan, store_bytes, write_zarr
+from tests.runs.stopping import StopsAfter, snapshot
 
 MODES = [{}, {"resume": True}, {"overwrite": True}]
-
-
-def snapshot(folder):
-    return {
-        f: (f.read_bytes(), f.stat().st_mtime_ns) for f in Path(folder).rglob("*") if f.is_file()
-    }
-
-
-class StopsAfter(InProcess):
-    """Runs so many tasks, keeps the next call, and gives up."""
-
-    def __init__(self, tasks):
-        self.tasks = tasks
-
-    def map(self, function, works):
-        for work in works:
-            self.call = work.call
-            if not self.tasks:
-                raise KeyboardInterrupt
-            self.tasks -= 1
-            yield from super().map(function, [work])
 
 
 class LeavesItsWorkers(InProcess):
