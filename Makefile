@@ -31,6 +31,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/has-view .venv-peers/ready
 	$(BIN)/python -m benchmarks.compare --peers $(PEERS) --work bench-output $(ARGS)

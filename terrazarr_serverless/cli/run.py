@@ -64,16 +64,26 @@ def command(source: str, output: str, jobs: str | None, as_json: bool, **_: Any)
 def convert(source: Any, output: str, options: Options) -> Report:
     with workers(options) as pool:
         from ..driver.conversion import Conversion
+        from ..publish import after_run, before_run
 
         conversion = Conversion(source, output, options, pool.backend.capacity)
+        settings = before_run(conversion.output, options)
         with progress() as show:
-            return conversion.run(pool, lambda step: show(*step))
+            report = conversion.run(pool, lambda step: show(*step))
+    report.page = after_run(conversion.output, settings)
+    return report
 
 
 def print_report(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(run_facts(report))
         return
+    _print_work(report)
+    if report.page:
+        say(f"The map is at {report.page}")
+
+
+def _print_work(report: Report) -> None:
     if report.was_complete:
         say(f"{report.output} is already complete and up to date.")
         return

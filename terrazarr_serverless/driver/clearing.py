@@ -9,9 +9,10 @@ from collections.abc import Collection, Iterator
 from ..ledger import turns
 from ..ledger.ledger import COMMITTED, KEPT, LISTING, WORKING, Ledger
 from ..ledger.manifest import Manifest
-from ..model.keys import HOME, ROOT, STATISTICS, join
+from ..model.keys import HOME, PUBLISHED, ROOT, STATISTICS, join
 from ..plan.planner import Plan
 from ..plan.prepass import prepass_folders
+from ..published import is_ours
 from .pending import recorded_objects
 
 _OF_AN_ARRAY = re.compile(r"zarr\.json|c([/.][0-9]+)*")
@@ -34,7 +35,8 @@ def discard(ledger: Ledger, manifest: Manifest) -> None:
     """Delete all that a void manifest names. The root goes first, so nothing opens meanwhile."""
     ledger.delete([ROOT])
     marks = [COMMITTED, LISTING, f"{HOME}/discarded-{manifest.run}"]
-    ledger.delete([*marks, *(join(group, ROOT) for group in manifest.groups if group)])
+    pages = [key for key in PUBLISHED if is_ours(ledger.storage, key)]
+    ledger.delete([*marks, *pages, *(join(group, ROOT) for group in manifest.groups if group)])
     for folder in (*KEPT, *WORKING):
         ledger.clear(folder)
     ledger.delete(_own_keys(ledger, manifest))

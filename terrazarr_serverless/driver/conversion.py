@@ -46,6 +46,8 @@ class Report:
     peak_task_memory_bytes: int = 0
     was_complete: bool = False
     """Whether there was nothing to do, or another run did it meanwhile."""
+    page: str | None = None
+    """The address of the map, if the store is published."""
     usage: dict[str, Any] = field(default_factory=dict)
 
 

@@ -168,11 +168,11 @@ def test_a_bad_chunk_fails_by_name_and_leaves_the_store_readable(scene, tmp_path
 def test_a_damaged_shard_is_not_taken_into_the_next_edition(scene, tmp_path):
     source, out = scene.write(tmp_path / "in.zarr"), tmp_path / "out.zarr"
     convert(source, out, **scene.options)
-    shard = out / "2/data/c/0/1"
+    shard = out / "1/data/c/0/2"
     shard.write_bytes(bytes(len(shard.read_bytes())))
     zarr.open_array(f"{source}/data")[16:32, 64:80] = 9
 
-    with pytest.raises(RunFailed, match="2/data/c/0/1 has lost them"):
+    with pytest.raises(RunFailed, match="1/data/c/0/2 has lost them"):
         convert(source, out, **scene.options, update=True)
 
 
@@ -245,7 +245,7 @@ def test_a_new_edition_links_what_is_unchanged_and_outlives_its_base(scene, tmp_
     data[16:32, 64:80] = 9
 
     with pytest.raises(KeyboardInterrupt):
-        plan(source, new, **scene.options, base=old).run_with(StopsAfter(4))
+        plan(source, new, **scene.options, base=old).run_with(StopsAfter(2))
     assert not (new / "zarr.json").exists()
     convert(source, new, **scene.options, base=old)
 
@@ -273,7 +273,7 @@ def test_the_commands_from_s3_to_s3(tmp_path, s3_server, bucket):
     updated = convert(source, old, **SMALL, update=True)
 
     assert f"1 file replaced: {source}/data/c/0/0/0" in shown
-    assert "1 window to convert; at most 3 shards to replace" in shown
+    assert "1 window to convert; at most 4 shards to replace" in shown
     assert (copied["tasks_run"], updated.tasks_run) == (2, 2)
     assert json.loads(cli("verify", new, "--deep", "--json").stdout)["ok"]
     for store in (old, new):
