@@ -26,7 +26,7 @@ from tests.harness import cli, convert, level, root_attrs, write_zarr
         ({"method": "cubic"}, "give one of mean"),
         ({"method": ["max", "min"]}, "one method"),
         ({"memory_limit": "lots"}, "such as 2GB"),
-        ({"bbox": "5,0,1,1"}, "XMIN must be less"),
+        ({"bbox": "500,0,1,1"}, "XMIN must be less"),
         ({"dims": "y,time"}, "name every axis once"),
         ({"resume": True, "overwrite": True}, "contradict"),
         ({"chunksize": 4}, "did you mean 'chunk_size'"),

@@ -130,7 +130,7 @@ class Lister:
                 area, count = grid.add(box, channels, digest)
             if not area:
                 continue
-            self.objects += 1
+            self.objects += size > 0
             self.size += ceil_div(size * area, (bottom - top) * (right - left))
             self.pixels += area * count
             if url and "" not in files:

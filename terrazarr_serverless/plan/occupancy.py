@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import dataclass, replace
 
@@ -61,4 +62,8 @@ def occupancy(
             grid.salt(f"{epoch} {usage_of(raster)} {axes}")
     elif first:
         own.digests[...] = 0
-    return Occupancy(own, first, lister.size, lister.objects, lister.pixels)
+    # Entries may overlap, as files of a mosaic and the reach of a warp's kernel do.
+    window = math.prod((*windows.channels, *(min(windows.side, n) for n in layer.levels[0])))
+    whole = math.prod((*layer.channel_shape, *layer.levels[0]))
+    pixels = min(lister.pixels, window * int(np.count_nonzero(own.occupied)), whole)
+    return Occupancy(own, first, lister.size, lister.objects, pixels)

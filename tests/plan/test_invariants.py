@@ -125,7 +125,13 @@ def test_windows_grow_with_the_work_and_shrink_to_fit_the_worker():
 def test_awkward_blocks_are_retiled_in_bounded_memory(shape, block):
     plan = planned(shape, block)
     assert [grid.name for grid in stages_of(plan.manifest)][:2] == ["retile", "0"]
-    assert plan.read_amplification == 1
+    slabs = plan.stages[0]
+    reads = np.zeros([-(-size // step) for size, step in zip(shape, block, strict=True)], int)
+    for channels, box in (slabs.task(number).region for number in range(slabs.numbers)):
+        spans = (*channels, range(box.top, box.bottom), range(box.left, box.right))
+        pairs = zip(spans, block, strict=True)
+        reads[tuple(slice(span[0] // step, span[-1] // step + 1) for span, step in pairs)] += 1
+    assert (reads == 1).all()
     assert plan.task_memory_bytes < 700 * 2**20
 
 
