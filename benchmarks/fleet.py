@@ -22,8 +22,9 @@ import lithops
 import numpy as np
 from lithops.storage import utils as keys
 
+from terrazarr_serverless.executors import compat
 from terrazarr_serverless.executors.aws_lambda import AwsLambda
-from terrazarr_serverless.executors.base import Backend, begin_session
+from terrazarr_serverless.executors.base import Backend
 from terrazarr_serverless.ledger.ledger import Ledger
 from terrazarr_serverless.ledger.parcel import ParcelWriter, Summary
 from terrazarr_serverless.pixels.statistics import Moments
@@ -98,11 +99,6 @@ class Fleet(Backend):
 
     def executor(self) -> lithops.FunctionExecutor:
         handler = _Handler(self, bucket := Bucket(self))
-
-        class Executor(lithops.FunctionExecutor):
-            def _create_compute_handler(self) -> _Handler:
-                return handler
-
         general = {"backend": "localhost", "storage": "localhost", "data_cleaner": False}
         config = {
             "lithops": general | {"monitoring_interval": self.poll_seconds},
@@ -110,10 +106,8 @@ class Fleet(Backend):
         }
         # A real one asks STS who it is, and S3 for its bucket.
         self.request(self._latency)
-        begin_session()
-        executor = Executor(config=config, log_level=None)
+        executor = compat.new_executor(config, self.capacity.seconds, handler)
         executor.storage.storage_handler = bucket
-        executor.invoker.select_runtime = lambda *_: {"preinstalls": [], "runtime_timeout": 900}
         return executor
 
     def invoke(self, bucket: Bucket, payload: dict[str, Any]) -> str:

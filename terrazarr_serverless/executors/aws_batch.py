@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,11 +12,20 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from ..errors import Refused, one_line
 from ..options import Options
+from ..plan.capacity import NETWORKS
+from . import compat
 from .containers import ContainerCall, Containers
 
 if TYPE_CHECKING:
     from lithops import FunctionExecutor
+    from lithops.future import ResponseFuture
 
+log = logging.getLogger(__name__)
+
+_QUOTA_CODES = {"FARGATE": "L-3032A538", "FARGATE_SPOT": "L-36FBB829"}
+_FIRST_QUOTA = 6
+"""The Fargate vCPUs of a new account."""
+_WAITING = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING")
 _IDS_PER_REQUEST = 100
 _GRACE_SECONDS = 60
 """Lithops reports a call that runs out of time, if Batch does not kill it first."""
@@ -36,17 +47,43 @@ class AwsBatch(Containers):
         super().__init__(options, config)
         self._jobs: dict[str, tuple[str, bool]] = {}
         """By Lithops' key: Batch's id of a job, and whether it is an array."""
+        self._queued: set[ContainerCall] = set()
+
+    @functools.cached_property
+    def quota(self) -> float | None:
+        """The account's Fargate vCPUs. None if they cannot be told, or do not apply."""
+        if not self.section:
+            return _FIRST_QUOTA
+        if code := _QUOTA_CODES.get(str(self.section.get("env_type"))):
+            try:
+                client = self.client("service-quotas", attempts=1, read_seconds=10)
+                reply = client.get_service_quota(ServiceCode="fargate", QuotaCode=code)
+                return reply["Quota"]["Value"]
+            except (BotoCoreError, ClientError, ValueError) as error:
+                log.debug(f"The Fargate quota is unknown: {error}")
+        return None
 
     def most_workers(self) -> int:
-        workers = int(self.size("env_max_cpus") // self.size("runtime_cpu"))
-        if not workers:
+        cpus, each = self.size("env_max_cpus"), self.size("runtime_cpu")
+        if cpus < each:
             raise Refused("aws_batch.env_max_cpus is less than one worker's runtime_cpu: raise it.")
-        return workers
+        # `check` refuses a quota that is too small for one.
+        return max(int(min(cpus, cpus if self.quota is None else self.quota) // each), 1)
+
+    def network(self) -> str:
+        network = self.section.get("network", "nat")
+        if network not in NETWORKS:
+            raise Refused(f"aws_batch.network is {network!r}: use one of {', '.join(NETWORKS)}.")
+        return network
 
     def check(self) -> None:
         lithops = self.lithops_backend
-        runtime, queue = lithops.get_runtime_info(), lithops._queue_name
-        definition = lithops._format_jobdef_name(runtime["runtime_name"], runtime["runtime_memory"])
+        if self.quota is not None and self.quota < self.capacity.cpus:
+            raise Refused(
+                f"The account may run {self.quota:g} Fargate vCPUs and a worker needs "
+                f"{self.capacity.cpus:g}: ask for more in Service Quotas, or use smaller workers."
+            )
+        queue, definition = compat.batch_names(lithops)
         with _refusals():
             queues = lithops.batch_client.describe_job_queues(jobQueues=[queue])["jobQueues"]
             definitions = lithops.batch_client.describe_job_definitions(
@@ -68,18 +105,18 @@ class AwsBatch(Containers):
 
     def adapt(self, executor: FunctionExecutor) -> None:
         super().adapt(executor)
-        client = executor.compute_handler.backend.batch_client
-        submit = client.submit_job
         # Lithops sets no time limit, and drops the job's id.
         timeout = {"attemptDurationSeconds": int(self.capacity.seconds) + _GRACE_SECONDS}
 
-        def submit_job(**request: Any) -> None:
+        def submit_job(job_key: str, request: dict[str, Any]) -> None:
             with _refusals():
-                job_id = submit(**request, timeout=timeout)["jobId"]
-            job_key = request["jobName"].rpartition("_")[2]
-            self._jobs[job_key] = job_id, "arrayProperties" in request
+                reply = self.lithops_backend.batch_client.submit_job(**request, timeout=timeout)
+            self._jobs[job_key] = reply["jobId"], "arrayProperties" in request
 
-        client.submit_job = submit_job
+        compat.replace_batch_submit(executor, submit_job)
+
+    def is_queued(self, future: ResponseFuture) -> bool:
+        return ContainerCall(future.job_key, int(future.call_id)) in self._queued
 
     def failures(self, calls: Iterable[ContainerCall]) -> Iterator[tuple[ContainerCall, Exception]]:
         by_id = {}
@@ -87,7 +124,7 @@ class AwsBatch(Containers):
             if call.job_key in self._jobs:
                 job_id, is_array = self._jobs[call.job_key]
                 by_id[f"{job_id}:{call.position}" if is_array else job_id] = call
-        ids = list(by_id)
+        ids, queued = list(by_id), set()
         for start in range(0, len(ids), _IDS_PER_REQUEST):
             with _refusals():
                 reply = self.lithops_backend.batch_client.describe_jobs(
@@ -96,6 +133,9 @@ class AwsBatch(Containers):
             for job in reply["jobs"]:
                 if job["status"] == "FAILED":
                     yield by_id[job["jobId"]], _error(job)
+                elif job["status"] in _WAITING:
+                    queued.add(by_id[job["jobId"]])
+        self._queued = queued
 
     def stop(self, job_key: str) -> None:
         if job_key in self._jobs:

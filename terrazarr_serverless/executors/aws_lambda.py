@@ -7,11 +7,10 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-import botocore.config
 import botocore.exceptions as boto_errors
 import botocore.session
 from botocore.httpsession import URLLib3Session
@@ -20,6 +19,7 @@ from botocore.utils import get_environ_proxies
 from ..errors import Refused, one_line
 from ..options import Options
 from ..plan.capacity import Capacity
+from . import compat
 from .remote import Remote
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MB_PER_CPU = 1769
+_WAKING_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Function:
     """After this time in the queue an event is dropped. None if that is not set."""
     event_retries: int | None = None
     """How often Lambda itself repeats a failed event. None if the driver may not ask."""
+    is_inactive: bool = False
+    """Lambda has put it to sleep, as it does after weeks with no call."""
 
 
 class AwsLambda(Remote):
@@ -106,21 +109,10 @@ class AwsLambda(Remote):
             )
         return max(1, min(allowed, wanted or int(self.setting("max_workers", allowed))))
 
-    def _client(self, attempts: int) -> Any:
-        config = botocore.config.Config(
-            retries={"mode": "standard", "total_max_attempts": attempts},
-            connect_timeout=10,
-            read_timeout=90,
-        )
-        return botocore.session.Session().create_client("lambda", self.region, config=config)
-
     def _describe(self) -> Function:
-        runtime = self.lithops_backend.get_runtime_info()
-        name = self.lithops_backend._format_function_name(
-            runtime["runtime_name"], runtime["runtime_memory"]
-        )
+        name = compat.function_name(self.lithops_backend)
         with self._refusals(name):
-            client = self._client(attempts=3)
+            client = self.client("lambda", attempts=3)
             reply = client.get_function(FunctionName=name)
             concurrency = reserved = reply.get("Concurrency", {}).get(
                 "ReservedConcurrentExecutions"
@@ -149,6 +141,7 @@ class AwsLambda(Remote):
             reserved is not None,
             events.get("MaximumEventAgeInSeconds"),
             events.get("MaximumRetryAttempts"),
+            settings.get("State") == "Inactive",
         )
 
     @contextlib.contextmanager
@@ -186,24 +179,46 @@ class AwsLambda(Remote):
         self.check_function()
         super().check()
 
+    def ask(self, modules: Sequence[str]) -> dict[str, Any]:
+        if self.function.is_inactive:
+            self._wake()
+        return super().ask(modules)
+
+    def _wake(self) -> None:
+        """The first call of an inactive function fails, and makes Lambda restore it."""
+        client, name = self.client("lambda", attempts=1), self.function.name
+        log.warning(f"The function {name} is inactive: waking it, which can take minutes.")
+        with self._refusals(name):
+            not_ready = client.exceptions.ResourceNotReadyException
+            with contextlib.suppress(not_ready, client.exceptions.ResourceConflictException):
+                client.invoke(FunctionName=name, Payload="{}")
+            delay = self.poll_seconds
+            waiting = {"Delay": delay, "MaxAttempts": _WAKING_SECONDS // delay}
+            try:
+                waiter = self.client("lambda", attempts=3).get_waiter("function_active_v2")
+                waiter.wait(FunctionName=name, WaiterConfig=waiting)
+            except boto_errors.WaiterError as error:
+                reason = error.last_response.get("Configuration", {}).get("StateReason", error)
+                raise Refused(
+                    f"The function {name} does not become active ({reason}): check that its image "
+                    "still exists, and apply infra/aws again."
+                ) from error
+        self.function = replace(self.function, is_inactive=False)
+
     def prepare(self, modules: Sequence[str]) -> None:
         super().prepare(modules)
         self._modules = self._modules.union(modules)
 
     def adapt(self, executor: FunctionExecutor) -> None:
-        # Lithops posts events by hand to the public host, whatever boto3 is configured with.
-        backend = executor.compute_handler.backend
-        endpoint = backend.lambda_client.meta.endpoint_url
-        backend.host = urlsplit(endpoint).netloc
-        backend.session = _Session(endpoint, backend.lambda_config["invoke_pool_threads"])
+        compat.route_events(executor, _Session)
         # The configuration is part of each event, and tells the handler what to import.
         executor.config["terrazarr"] = {"modules": sorted(self._modules)}
 
     def adapt_probe(self, executor: FunctionExecutor) -> None:
         """Wait for the call's answer. An event to a function that cannot start just vanishes."""
-        client, name = self._client(attempts=6), self.function.name
+        client, name = self.client("lambda", attempts=6), self.function.name
 
-        def invoke(runtime: str, memory: int, payload: dict[str, Any]) -> str:
+        def invoke(payload: compat.Payload) -> str:
             try:
                 with self._refusals(name):
                     event = json.dumps(payload, default=str)
@@ -216,7 +231,7 @@ class AwsLambda(Remote):
                 raise
             return reply["ResponseMetadata"]["RequestId"]
 
-        executor.compute_handler.backend.invoke = invoke
+        compat.replace_invoke(executor, invoke)
 
     def _explain_crash(self, error: dict[str, Any]) -> str:
         kind, message = error.get("errorType", ""), str(error.get("errorMessage"))[:300]

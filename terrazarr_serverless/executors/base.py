@@ -2,39 +2,16 @@
 
 from __future__ import annotations
 
-import atexit
-import logging
-import os
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..plan.capacity import Capacity
+from . import compat
 
 if TYPE_CHECKING:
     from lithops import FunctionExecutor
     from lithops.future import ResponseFuture
-
-LITHOPS_SETTINGS = {"data_cleaner": False, "data_limit": 0}
-"""No cleaner that outlives the driver, and no limit of 4 MiB on the calls of one job."""
-
-
-def begin_session() -> None:
-    """Call it before making an executor.
-
-    Lithops exports its session to child processes. Two drivers that inherited one would give
-    their jobs the same ids, and take each other's results for their own.
-    """
-    from lithops.constants import SESSION_ID_ENV
-
-    os.environ[SESSION_ID_ENV] = uuid.uuid4().hex[:12]
-
-
-def quiet_lithops() -> None:
-    """Lithops logs each failure with a traceback, which the driver reports in a line."""
-    quiet = logging.getLogger("lithops")
-    quiet.handlers = quiet.handlers or [logging.NullHandler()]
 
 
 class Backend(ABC):
@@ -60,10 +37,13 @@ class Backend(ABC):
         """Whether the backend knows, before the deadline, that a call will never answer."""
         return False
 
+    def is_queued(self, future: ResponseFuture) -> bool:
+        """Whether the backend knows that a call which is late to start still waits its turn."""
+        return False
+
     def release(self, executor: FunctionExecutor) -> None:
         """Stop an executor that has no call in flight, and let go of it."""
-        executor.__exit__(None, None, None)
-        atexit.unregister(executor._clean_at_exit)
+        compat.close_executor(executor)
 
     @abstractmethod
     def prepare(self, modules: Sequence[str]) -> None:

@@ -1,11 +1,9 @@
-"""The backend that a Lithops configuration describes."""
+"""Reads a Lithops configuration, and refuses one that must not be used."""
 
 from __future__ import annotations
 
 import copy
-import importlib
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,14 +13,11 @@ import yaml
 from ..errors import Refused
 from ..model import limits
 from ..options import BACKENDS, Options
-from .base import Backend
-
-_REMOTE = {"aws_lambda": "AwsLambda", "aws_batch": "AwsBatch", "k8s": "Kubernetes"}
-_SECRET_NAME = re.compile(r"access_?key|secret_?key|api_?key|token$|password|secret$", re.I)
-_SECRET_URL = re.compile(r"://[^/@\s]*:[^/@\s]+@")
+from ..storage.secrets import has_secret_url, is_secret_name
 
 
-def open_configured(options: Options) -> Backend:
+def remote_config(options: Options) -> dict[str, Any] | None:
+    """The configuration, with the backend that is chosen. None if that is localhost."""
     config = load_config(options)
     name = options.backend or config["lithops"].get("backend")
     if name is None:
@@ -30,14 +25,14 @@ def open_configured(options: Options) -> Backend:
     if name not in BACKENDS:
         raise Refused(f"The backend {name!r} is not supported: use one of {', '.join(BACKENDS)}.")
     if name == "localhost":
-        return importlib.import_module(".localhost", __package__).Localhost(options)
+        return None
     for place in _secrets(config):
         raise Refused(
             f"The configuration holds a secret at {place}, which Lithops would copy into every "
             "payload: remove it, and use AWS_PROFILE or the other usual AWS credentials."
         )
     config["lithops"]["backend"] = name
-    return getattr(importlib.import_module(f".{name}", __package__), _REMOTE[name])(options, config)
+    return config
 
 
 def load_config(options: Options) -> dict[str, Any]:
@@ -99,5 +94,5 @@ def _secrets(value: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _secrets(item, (*path, "[]"))
-    elif value and (_SECRET_NAME.search(path[-1]) or _SECRET_URL.search(str(value))):
+    elif value and (is_secret_name(path[-1], "settings") or has_secret_url(str(value))):
         yield ".".join(path)

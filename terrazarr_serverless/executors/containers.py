@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from types import SimpleNamespace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -14,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from ..errors import Refused, TerrazarrError, one_line
 from ..options import Options
 from ..plan.capacity import Capacity
+from . import compat
 from .remote import Remote
 
 if TYPE_CHECKING:
@@ -45,14 +45,15 @@ class Containers(Remote):
             config = config | {self.name: {**self.defaults, **config[self.name]}}
         super().__init__(options, config)
         memory_bytes = int(self.size("runtime_memory") * 2**20)
-        workers = options.workers or self.most_workers()
+        most = self.most_workers()
+        workers = options.workers or most
         if not self.section:
             memory_bytes = options.memory_limit or memory_bytes
         elif options.memory_limit:
             log.warning(f"--memory-limit is ignored: {self.name}.runtime_memory sets the memory.")
-        if self.section and workers > self.most_workers():
-            workers = self.most_workers()
-            log.warning(f"Using {workers} workers: {self.name} is configured for no more.")
+        if self.section and workers > most:
+            workers = most
+            log.warning(f"Using {workers} workers: {self.name} has room for no more.")
         self.capacity = Capacity(
             self.name,
             workers=workers,
@@ -62,6 +63,7 @@ class Containers(Remote):
             region=self.region,
             architecture=self.section.get("architecture", Capacity.architecture),
             poll_seconds=self.poll_seconds,
+            network=self.network(),
         )
         # Each poll lists every live job, one after another.
         self.least_batch = min(max(workers // _LIVE_JOBS, 1), self.batch)
@@ -75,9 +77,13 @@ class Containers(Remote):
     def size(self, key: str) -> float:
         return self.setting(key, self.defaults[key])
 
+    def network(self) -> str | None:
+        """The way to S3, where that has a price."""
+        return None
+
     @abstractmethod
     def most_workers(self) -> int:
-        """Containers that the configuration lets run at once."""
+        """Containers that the configuration and the account let run at once."""
 
     @abstractmethod
     def failures(self, calls: Iterable[ContainerCall]) -> Iterator[tuple[ContainerCall, Exception]]:
@@ -88,24 +94,20 @@ class Containers(Remote):
         """End a job's containers, the waiting ones too."""
 
     def adapt(self, executor: FunctionExecutor) -> None:
-        invoke = executor.invoker._invoke_job
-
-        def invoke_and_watch(job: SimpleNamespace) -> None:
+        def start_and_watch(
+            job_key: str, futures: list[ResponseFuture], start: Callable[[], None]
+        ) -> None:
             with self._lock:
-                for position, future in enumerate(job.futures):
-                    self._calls[ContainerCall(job.job_key, position)] = (
-                        future,
-                        executor.internal_storage,
-                    )
+                for position, future in enumerate(futures):
+                    self._calls[ContainerCall(job_key, position)] = future, executor
             try:
-                invoke(job)
+                start()
             except Refused as problem:
-                # As on Lambda, a job that is turned down fails its calls, and not the map.
-                for future in job.futures:
-                    _fail(future, RuntimeError(str(problem)))
+                # As on Lambda, a job that is turned down fails its calls, and not the stage.
+                for future in futures:
+                    compat.fail(future, RuntimeError(str(problem)))
 
-        executor.invoker._invoke_job = invoke_and_watch
-        executor.invoker.max_workers = self.batch
+        compat.around_jobs(executor, self.batch, start_and_watch)
         with self._lock:
             if self._watcher is None:
                 self._closed.clear()
@@ -114,7 +116,7 @@ class Containers(Remote):
 
     def _silent_calls(self) -> dict[ContainerCall, tuple[ResponseFuture, Any]]:
         with self._lock:
-            self._calls = {call: of for call, of in self._calls.items() if _is_silent(of[0])}
+            self._calls = {c: of for c, of in self._calls.items() if not compat.has_ended(of[0])}
             return dict(self._calls)
 
     def _watch(self) -> None:
@@ -123,14 +125,11 @@ class Containers(Remote):
                 continue
             try:
                 for call, error in self.failures(calls):
-                    future, storage = calls[call]
+                    future, executor = calls[call]
                     # A container can be killed after its call has reported.
-                    status = storage.get_call_status(
-                        future.executor_id, future.job_id, future.call_id
-                    )
-                    if status is None and _is_silent(future):
+                    if not compat.has_reported(executor, future) and not compat.has_ended(future):
                         self._troubled.add(call.job_key)
-                        _fail(future, error)
+                        compat.fail(future, error)
             except (TerrazarrError, BotoCoreError, ClientError) as error:
                 log.debug(f"The containers' state is unknown, so deadlines decide: {error}")
 
@@ -153,14 +152,3 @@ class Containers(Remote):
         self._calls.clear()
         self._troubled.clear()
         super().close()
-
-
-def _is_silent(future: ResponseFuture) -> bool:
-    return not (future.ready or future.success or future.done)
-
-
-def _fail(future: ResponseFuture, error: Exception) -> None:
-    from lithops.monitoring.monitor import error_status
-
-    ids = future.executor_id, future.job_id, future.call_id
-    future._set_ready(error_status(*ids, exc_info=(type(error), error, None)))

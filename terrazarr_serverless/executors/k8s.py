@@ -19,6 +19,7 @@ import urllib3.exceptions
 
 from ..errors import Refused, one_line
 from ..options import Options
+from . import compat
 from .containers import ContainerCall, Containers
 
 if TYPE_CHECKING:
@@ -82,21 +83,10 @@ class Kubernetes(Containers):
 
     def adapt(self, executor: FunctionExecutor) -> None:
         super().adapt(executor)
-        backend = executor.compute_handler.backend
-        create = backend.batch_api.create_namespaced_job
+        compat.replace_k8s_create(executor, self.namespace, self._create)
 
-        def create_job(namespace: str, body: dict[str, Any]) -> None:
-            # Lithops' clean-up skips every other job. `close` and the Job's own TTL do it.
-            self._index(body, job_key=backend.jobs.pop())
-            self._request(create, body=body)
-
-        backend.namespace = self.namespace
-        backend._start_master = lambda image: ""
-        backend.batch_api.create_namespaced_job = create_job
-
-    def _index(self, job: dict[str, Any], job_key: str) -> None:
-        from lithops.utils import b64str_to_dict
-
+    def _create(self, job_key: str, job: dict[str, Any]) -> None:
+        """`close` and the Job's own time to live remove it."""
         spec, template = job["spec"], job["spec"]["template"]
         labels = {_DRIVER: self._id, _JOB_KEY: job_key}
         job["metadata"]["labels"].update(labels)
@@ -111,18 +101,11 @@ class Kubernetes(Containers):
         template["metadata"] = {"labels": labels}
         template["spec"]["serviceAccountName"] = self.section["service_account"]
         (container,) = template["spec"]["containers"]
-        script, *_ = container["args"]
-        payload = json.dumps(b64str_to_dict(container["env"][1]["value"]))
         index = {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}}
-        container["args"] = [script]
-        container["env"] = [
-            {"name": "__LITHOPS_ACTION", "value": "run_job"},
-            # Kubernetes expands $(NAME) in a value.
-            {"name": "__LITHOPS_PAYLOAD", "value": payload.replace("$", r"\u0024")},
-            {"name": "AWS_BATCH_JOB_ARRAY_INDEX", "valueFrom": index},
-        ]
+        container["env"].append({"name": "AWS_BATCH_JOB_ARRAY_INDEX", "valueFrom": index})
         if secret := self.section.get("env_from"):
             container["envFrom"] = [{"secretRef": {"name": secret}}]
+        self._request(self.lithops_backend.batch_api.create_namespaced_job, body=job)
 
     def failures(self, calls: Iterable[ContainerCall]) -> Iterator[tuple[ContainerCall, Exception]]:
         lithops, ours = self.lithops_backend, f"{_DRIVER}={self._id}"

@@ -11,14 +11,12 @@ import contextlib
 import math
 import multiprocessing
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -26,7 +24,8 @@ import psutil
 from ..errors import RunFailed
 from ..options import Options
 from ..plan.capacity import Capacity
-from .base import LITHOPS_SETTINGS, Backend, begin_session, quiet_lithops
+from . import compat
+from .base import Backend
 
 if TYPE_CHECKING:
     from lithops import FunctionExecutor
@@ -90,9 +89,9 @@ class Localhost(Backend):
         with self._lock:
             try:
                 while self._pipe.poll():
-                    call, exit_code = self._pipe.recv()
+                    call, has_reported = self._pipe.recv()
                     self._ended += 1
-                    self._lost.update([call] if exit_code else [])
+                    self._lost.update([] if has_reported else [call])
             except (EOFError, OSError):
                 raise self._died() from None
         return (future.job_key, future.call_id) in self._lost
@@ -106,45 +105,25 @@ class Localhost(Backend):
         )
 
     def executor(self) -> FunctionExecutor:
-        import lithops
-        from lithops.monitoring.backends.storage.storage import StorageMonitor
+        seen = 0
 
-        backend, handler = self, _Handler(self)
+        def pause(sleep: Callable[[float], bool]) -> None:
+            """Until a call has ended: quick polling takes 10 % of a core."""
+            nonlocal seen
+            for _ in range(_LONGEST_WAIT_POLLS):
+                if seen != self._ended or not sleep(self.poll_seconds / 2):
+                    break
+            seen = self._ended
 
-        class Executor(lithops.FunctionExecutor):
-            def _create_compute_handler(self) -> _Handler:
-                return handler
-
-        class Monitor(StorageMonitor):
-            """Lists the job's files when a call has ended: quick polling takes 10 % of a core."""
-
-            seen = 0
-
-            def sleep(self, seconds: float) -> bool:
-                for _ in range(_LONGEST_WAIT_POLLS):
-                    if self.seen != backend._ended or not super().sleep(backend.poll_seconds / 2):
-                        break
-                self.seen = backend._ended
-                return self.should_run
-
-        quiet_lithops()
-        config = {
-            "lithops": {"backend": "localhost", "storage": "localhost", **LITHOPS_SETTINGS},
-            "localhost": {"runtime": sys.executable, "version": 1, "worker_processes": 1},
-        }
+        compat.quiet()
         with self._lock:
-            begin_session()
-            executor = Executor(config=config, log_level=None)
+            executor = compat.local_executor(self.send, _DAY, pause)
             self._executor_ids.add(executor.executor_id)
-        # The runner is this interpreter, so Lithops need not start another to ask what it has.
-        runtime = {"preinstalls": [], "runtime_timeout": _DAY}
-        executor.invoker.select_runtime = lambda job_id, memory: runtime
-        executor.job_monitor.MonitorClass = Monitor
         return executor
 
     def release(self, executor: FunctionExecutor) -> None:
         super().release(executor)
-        _remove_job_files(executor.executor_id)
+        compat.remove_local_files(executor.executor_id)
 
     def close(self) -> None:
         if self._runner is None:
@@ -156,32 +135,4 @@ class Localhost(Backend):
         self._pipe.close()
         self._errors.close()
         while self._executor_ids:
-            _remove_job_files(self._executor_ids.pop())
-
-
-class _Handler:
-    """What Lithops' batch invoker asks of a compute handler."""
-
-    def __init__(self, backend: Localhost) -> None:
-        self.invoke = backend.send
-
-    def get_backend_type(self) -> str:
-        return "batch"
-
-    def get_runtime_info(self) -> dict[str, Any]:
-        limits = {"runtime_memory": None, "runtime_timeout": _DAY, "max_workers": 1}
-        return {"runtime_name": "python3", **limits}
-
-    def init(self) -> None:
-        pass
-
-    def clear(self, *_: Any, **__: Any) -> None:
-        pass
-
-
-def _remove_job_files(executor_id: str) -> None:
-    from lithops.constants import JOBS_PREFIX, LITHOPS_TEMP_DIR
-
-    jobs = Path(LITHOPS_TEMP_DIR, "storage", JOBS_PREFIX)
-    for folder in (jobs / executor_id, *jobs.glob(f"{executor_id}-*")):
-        shutil.rmtree(folder, ignore_errors=True)
+            compat.remove_local_files(self._executor_ids.pop())

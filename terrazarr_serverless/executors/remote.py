@@ -6,15 +6,20 @@ import contextlib
 import copy
 import functools
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+import botocore.config
+import botocore.session
 
 from ..errors import Fault, Refused, one_line
 from ..options import Options
 from ..storage import Location
 from ..worker.probe import probe
-from .base import LITHOPS_SETTINGS, Backend, begin_session, quiet_lithops
+from . import compat
+from .base import Backend
 
 if TYPE_CHECKING:
     from lithops import FunctionExecutor
@@ -45,6 +50,8 @@ class Remote(Backend):
         self.start_seconds = self.setting("start_seconds", self.start_seconds)
         self.poll_seconds = self.setting("poll_seconds", self.poll_seconds)
         self._executors: list[FunctionExecutor] = []
+        if self.section and not self.region and (region := _ambient_region()):
+            self.config = config | {"aws": config.get("aws", {}) | {"region": region}}
 
     def setting(self, key: str, default: float) -> float:
         """A positive number of `section`."""
@@ -63,11 +70,20 @@ class Remote(Backend):
         """Where Lithops keeps its job files."""
         return self.config.get("aws_s3", {}).get("storage_bucket")
 
+    def client(self, service: str, attempts: int, read_seconds: float = 90) -> Any:
+        """One of an AWS service, in the workers' region."""
+        config = botocore.config.Config(
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            connect_timeout=10,
+            read_timeout=read_seconds,
+        )
+        return botocore.session.Session().create_client(service, self.region, config=config)
+
     def lithops_config(self) -> dict[str, Any]:
         """The configuration with Lithops' defaults, and with what the driver depends on."""
         from lithops.config import default_config
 
-        quiet_lithops()
+        compat.quiet()
         if not self.section:
             raise Refused(
                 f"Nothing says where the {self.name} workers are: deploy them as docs/deploy.md "
@@ -81,7 +97,7 @@ class Remote(Backend):
             )
         if "/" in str(self.work_bucket):
             raise Refused("aws_s3.storage_bucket is a URL or a path: give the bucket's name alone.")
-        config["lithops"].update(LITHOPS_SETTINGS, monitoring_interval=self.poll_seconds)
+        config["lithops"].update(compat.SETTINGS, monitoring_interval=self.poll_seconds)
         config[self.name].update(
             max_workers=_UNBOUNDED,
             worker_processes=1,
@@ -113,18 +129,12 @@ class Remote(Backend):
             raise Refused(f"The work bucket cannot be used. {fault}") from fault
 
     def adapt(self, executor: FunctionExecutor) -> None:
-        """Adjust a new executor, whose Lithops backend is `executor.compute_handler.backend`."""
+        """Adjust a new executor to the service."""
 
     def executor(self) -> FunctionExecutor:
-        import lithops
-
         config = self.lithops_config()
-        begin_session()
         with lithops_refusals(f"Lithops cannot start its {self.name} backend"):
-            executor = lithops.FunctionExecutor(config=config, log_level=None)
-        # Lithops would take this from a cache that goes stale, and deploy if it found none.
-        runtime = {"preinstalls": [], "runtime_timeout": self.capacity.seconds}
-        executor.invoker.select_runtime = lambda job_id, memory: runtime
+            executor = compat.new_executor(config, self.capacity.seconds)
         self._executors.append(executor)
         self.adapt(executor)
         return executor
@@ -142,24 +152,27 @@ class Remote(Backend):
         executor = self.executor()
         self.adapt_probe(executor)
         with lithops_refusals(f"No {self.name} worker could be started"):
-            (future,) = executor.map(
-                function, [arguments], chunksize=1, include_modules=None, timeout=_PROBE_SECONDS
-            )
+            (future,) = compat.submit(executor, function, [arguments], _PROBE_SECONDS)
         seconds = self.start_seconds + min(_PROBE_SECONDS, self.capacity.seconds)
         deadline = time.monotonic() + seconds
-        while not (future.ready or future.success or future.done):
+        while not compat.has_ended(future):
+            if time.monotonic() > deadline and self.is_queued(future):
+                raise Refused(
+                    f"A trial call is still queued on {self.name} after {seconds:.0f} s: check "
+                    f"that the account's quota has room, or raise {self.name}.start_seconds."
+                )
             if time.monotonic() > deadline:
                 raise Refused(
                     f"No {self.name} worker answered within {seconds:.0f} s: look at the workers' "
                     f"logs, and check that they may read and write s3://{self.work_bucket}."
                 )
             time.sleep(0.05)
-        answer = future.result(throw_except=False, internal_storage=executor.internal_storage)
+        answer = compat.answer(executor, future)
         # It would go on polling for this call.
         self.release(executor)
-        if future.error:
-            raise Refused(self.explain_probe(future._exception[1]))
-        return answer
+        if answer.error:
+            raise Refused(self.explain_probe(answer.error))
+        return answer.value
 
     def adapt_probe(self, executor: FunctionExecutor) -> None:
         """Adjust the executor that makes only the probe's call."""
@@ -196,6 +209,13 @@ class Remote(Backend):
     def close(self) -> None:
         while self._executors:
             self.release(self._executors[-1])
+
+
+def _ambient_region() -> str | None:
+    """As the AWS command line finds it. botocore alone does not read AWS_REGION."""
+    with lithops_refusals("The AWS profile cannot be read"):
+        named = os.environ.get("AWS_REGION")
+        return named or botocore.session.Session().get_config_variable("region")
 
 
 @contextlib.contextmanager

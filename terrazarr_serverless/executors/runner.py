@@ -6,53 +6,71 @@ which the kernel sees to however the driver ends.
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import os
 import signal
 import sys
+import time
 from collections import deque
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+import psutil
 from lithops.worker import function_handler
 
 from ..worker import preload
+from . import compat
+
+_STOPPED_SECONDS = 3.0
+"""A worker that a signal has stopped for this long would hold up the run for ever."""
 
 
 def serve(pipe: Connection, workers: int) -> None:
     fork = multiprocessing.get_context("fork")
-    waiting: deque[dict[str, Any]] = deque()
-    running: dict[Any, tuple[Any, tuple[str, str]]] = {}
+    waiting: deque[compat.Payload] = deque()
+    running: dict[Any, tuple[Any, compat.Payload]] = {}
+    stopped: set[psutil.Process] = set()
+    next_look = time.monotonic() + _STOPPED_SECONDS
     while True:
         while waiting and len(running) < workers:
-            payload = waiting.popleft()
-            process = fork.Process(target=_work, args=(pipe, payload))
+            call = waiting.popleft()
+            process = fork.Process(target=_work, args=(pipe, call))
             process.start()
-            running[process.sentinel] = process, (payload["job_key"], payload["call_ids"][0])
-        for ready in wait([pipe, *running]):
+            running[process.sentinel] = process, call
+        for ready in wait([pipe, *running], _STOPPED_SECONDS):
             if ready is not pipe:
                 process, call = running.pop(ready)
                 process.join()
-                pipe.send((call, process.exitcode))
+                # Not the exit status: Lithops' worker can end with 0 and have stored nothing.
+                pipe.send((compat.call_key(call), compat.has_reported_locally(call)))
                 process.close()
             elif isinstance(message := pipe.recv(), list):
                 preload(message)
             else:
-                waiting.extend(_calls(message))
+                waiting.extend(compat.single_calls(message))
+        if time.monotonic() >= next_look:
+            stopped, next_look = _end_stopped(stopped), time.monotonic() + _STOPPED_SECONDS
 
 
-def _calls(job: dict[str, Any]) -> list[dict[str, Any]]:
-    """A job's payload as one for each call, like those that a function receives."""
-    single = {"worker_processes": 1, "log_level": "ERROR"}
-    return [
-        {**job, **single, "call_ids": [call], "data_byte_ranges": [span]}
-        for call, span in zip(job["call_ids"], job["data_byte_ranges"], strict=True)
-    ]
+def _end_stopped(before: set[psutil.Process]) -> set[psutil.Process]:
+    """End the workers that were stopped at the last look and still are. Returns all stopped."""
+    stopped = set()
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if process.status() == psutil.STATUS_STOPPED:
+                stopped.add(process)
+                if process in before:
+                    process.terminate()
+                    process.resume()
+    return stopped
 
 
-def _work(pipe: Connection, payload: dict[str, Any]) -> None:
+def _work(pipe: Connection, call: compat.Payload) -> None:
     pipe.close()
-    function_handler(payload)
+    # As an exception, it would make Lithops' worker take the driver for gone, and stay silent.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    function_handler(call)
 
 
 if __name__ == "__main__":

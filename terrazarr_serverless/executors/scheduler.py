@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import logging
 import random
-import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Fault, Refused, RunFailed, one_line
+from ..errors import Fault, RunFailed, one_line
 from ..model import jsonio
 from ..worker.protocol import Failure, Outcome
-from . import Backend
+from . import compat
+from .pool import Pool
 
 if TYPE_CHECKING:
     from lithops import FunctionExecutor
     from lithops.future import ResponseFuture
+
+__all__ = ["Function", "Pool", "Scheduler", "Work"]
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,13 @@ Function = Callable[[dict[str, Any]], dict[str, Any]]
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30.0
 _GRACE_SECONDS = 10.0
+_LONGEST_QUEUE_SECONDS = 4 * 3600
+_THROTTLING = ("transient", "invocation", "lost")
+"""The store kept answering 503, the service answered 429, or it dropped an event unstarted."""
+_CROWD = 16
+"""Calls in flight that can be the cause of throttling."""
+_VAIN_TASKS = 8
+"""A run stops when the retries of about this many tasks, one at a time, have all been throttled."""
 
 
 @dataclass
@@ -38,6 +46,11 @@ class Work:
     is_recorded: Callable[[], bool] = lambda: False
     """Asks the ledger, which knows of a task that finished though its answer was lost."""
     attempts: int = 0
+    excused: int = 0
+    """Attempts that do not count against the retries."""
+    halvings: int = 0
+    crowd: int = 0
+    """The pace's halvings and its calls in flight, when the last attempt was sent."""
 
 
 @dataclass
@@ -45,74 +58,22 @@ class _Flight:
     work: Work
     future: ResponseFuture
     executor: FunctionExecutor
+    sent: float
     deadline: float
     started: bool = False
 
 
-class Pool:
-    """The workers of a backend, shared by the jobs that run side by side."""
-
-    def __init__(self, backend: Backend) -> None:
-        self.backend = backend
-        self.slots = threading.Semaphore(backend.capacity.workers + backend.queued)
-        self.cancelled = threading.Event()
-        self._preparing, self._lending = threading.Lock(), threading.Lock()
-        self._passed: list[frozenset[str]] = []
-        self._refused: dict[frozenset[str], str] = {}
-        self._spare: list[tuple[FunctionExecutor, int]] | None = None
-
-    def raise_if_cancelled(self) -> None:
-        if self.cancelled.is_set():
-            raise RunFailed("Interrupted. Finished tasks are kept: continue with --resume.")
-
-    def prepare(self, modules: Sequence[str]) -> None:
-        """Jobs share a trial of the workers that covers their modules, and its refusal."""
-        needs = frozenset(modules)
-        with self._preparing:
-            self.raise_if_cancelled()
-            if any(needs <= tried for tried in self._passed):
-                return
-            if needs in self._refused:
-                raise Refused(self._refused[needs])
-            try:
-                self.backend.prepare(modules)
-            except Refused as refusal:
-                self._refused[needs] = str(refusal)
-                raise
-            self._passed.append(needs)
-
-    @contextlib.contextmanager
-    def reusing_executors(self) -> Iterator[None]:
-        """Meanwhile a job leaves its executor to the next: making one costs several requests."""
-        self._spare = []
-        try:
-            yield
-        finally:
-            with self._lending:
-                spare, self._spare = self._spare, None
-            for executor, _ in spare:
-                self.backend.release(executor)
-
-    def lend(self, calls: int) -> tuple[FunctionExecutor, int]:
-        """An executor with room for `calls`, and the number that it has taken so far."""
-        with self._lending:
-            if self._spare and self._spare[-1][1] + calls <= self.backend.wave:
-                return self._spare.pop()
-        return self.backend.executor(), 0
-
-    def take_back(self, executor: FunctionExecutor, taken: int) -> None:
-        with self._lending:
-            if self._spare is not None and taken < self.backend.wave // 2:
-                self._spare.append((executor, taken))
-                return
-        self.backend.release(executor)
-
-
 class Scheduler:
-    """Runs one job's maps, one at a time and from one thread."""
+    """Runs one job's stages, one at a time and from one thread."""
 
-    def __init__(self, pool: Pool, retries: int) -> None:
-        self._pool, self._backend, self._retries = pool, pool.backend, retries
+    def __init__(
+        self, pool: Pool, retries: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._pool, self._backend, self._pace = pool, pool.backend, pool.pace
+        self._retries, self._clock = retries, clock
+        self._vain_halvings = 0
+        """Those since a task last succeeded."""
+        self._told_of_queue = False
         self._flights: list[_Flight] = []
         self._waiting: list[tuple[float, int, Work]] = []
         self._current: FunctionExecutor | None = None
@@ -130,11 +91,11 @@ class Scheduler:
         upcoming = next(works, None)
         while upcoming or self._waiting or self._flights:
             batch: list[Work] = []
-            now = time.monotonic()
+            now = self._clock()
             if self._has_room():
                 while len(batch) < self._backend.batch:
                     is_due = bool(self._waiting) and self._waiting[0][0] <= now
-                    if not (is_due or upcoming) or not self._pool.slots.acquire(blocking=False):
+                    if not (is_due or upcoming) or not self._pool.take_slot():
                         break
                     self._slots += 1
                     if is_due:
@@ -152,13 +113,12 @@ class Scheduler:
             self._pool.raise_if_cancelled()
 
     def _free(self, slots: int) -> None:
-        if slots:
-            self._slots -= slots
-            self._pool.slots.release(slots)
+        self._slots -= slots
+        self._pool.free_slots(slots)
 
     def _has_room(self) -> bool:
         """Each Lithops job is polled on its own, so a few large ones beat many small ones."""
-        workers = self._backend.capacity.workers + self._backend.queued
+        workers = self._pace.limit
         least = min(max(self._backend.least_batch, workers // 50), workers)
         return workers - len(self._flights) >= least
 
@@ -166,26 +126,21 @@ class Scheduler:
         """Returns the works that could not be sent."""
         for work in batch:
             work.attempts += 1
+            work.halvings, work.crowd = self._pace.halvings, self._pace.in_flight
         try:
             executor = self._executor(len(batch))
-            futures = executor.map(
-                function,
-                [(work.call,) for work in batch],
-                chunksize=1,
-                include_modules=None,
-                timeout=int(self._backend.capacity.seconds),
-            )
+            calls = [(work.call,) for work in batch]
+            futures = compat.submit(executor, function, calls, self._backend.capacity.seconds)
         except RunFailed:
             raise
         except Exception as error:  # noqa: BLE001 - Lithops raises the bare class
             self._free(len(batch))
             self._retire()  # Its invoker stops at the first error.
             return [(work, Outcome(failure=_not_invoked(error))) for work in batch]
-        # The executor would keep every future, and with it every call's status.
-        executor.futures.clear()
-        deadline = time.monotonic() + self._backend.start_seconds
+        now = self._clock()
         for work, future in zip(batch, futures, strict=True):
-            self._flights.append(_Flight(work, future, executor, deadline))
+            deadline = now + self._backend.start_seconds
+            self._flights.append(_Flight(work, future, executor, now, deadline))
         self._live[executor] += len(batch)
         self.invocations += len(batch)
         return []
@@ -210,7 +165,7 @@ class Scheduler:
             self._backend.release(executor)
 
     def _landed(self) -> list[tuple[Work, Outcome]]:
-        now, ended, flying = time.monotonic(), [], []
+        now, ended, flying = self._clock(), [], []
         done: dict[FunctionExecutor, list[ResponseFuture]] = {}
         for flight in self._flights:
             if (outcome := self._outcome(flight, now)) is None:
@@ -220,59 +175,85 @@ class Scheduler:
                 done.setdefault(flight.executor, []).append(flight.future)
         self._flights = flying
         for executor, futures in done.items():
-            executor.job_monitor.remove(futures)
+            compat.forget(executor, futures)
             self._live[executor] -= len(futures)
             self._free(len(futures))
         self._release_idle()
         return ended
 
     def _outcome(self, flight: _Flight, now: float) -> Outcome | None:
-        future = flight.future
-        if future.ready or future.success or future.done:
+        future, backend = flight.future, self._backend
+        if compat.has_ended(future):
             return self._answer(flight)
         if future.running and not flight.started:
             flight.started = True
-            flight.deadline = now + self._backend.capacity.seconds + _GRACE_SECONDS
-        if now > flight.deadline or self._backend.is_lost(future):
-            return Outcome(failure=_TIMED_OUT if flight.started else _LOST)
+            flight.deadline = now + backend.capacity.seconds + _GRACE_SECONDS
+        if backend.is_lost(future):
+            return Outcome(failure=_KILLED)
+        if now <= flight.deadline:
+            return None
+        if flight.started:
+            return Outcome(failure=_TIMED_OUT)
+        if not backend.is_queued(future) or now > flight.sent + _LONGEST_QUEUE_SECONDS:
+            return Outcome(failure=_LOST)
+        # Sent again, it would only join the same queue, and both would be billed.
+        flight.deadline = now + backend.start_seconds
+        if not self._told_of_queue:
+            self._told_of_queue = True
+            log.warning("Tasks are waiting in the queue: the account's quota may be used up.")
         return None
 
     def _answer(self, flight: _Flight) -> Outcome:
-        future = flight.future
-        # Lithops would append the worker's log to two files of its own, for ever.
-        (future._call_status or {}).pop("logs", None)
         try:
-            answer = future.result(False, flight.executor.internal_storage)
+            value, raised, seconds = compat.answer(flight.executor, flight.future)
         except Exception as error:  # noqa: BLE001 - Lithops raises the bare class
             return Outcome(failure=_not_invoked(error))
-        self.billed_seconds += future.stats.get("worker_exec_time", 0)
-        if not future.error:
-            return jsonio.load(Outcome, answer) if answer else Outcome(failure=_LOST)
-        raised = future._exception[1]
+        self.billed_seconds += seconds
+        if raised is None:
+            return jsonio.load(Outcome, value) if value else Outcome(failure=_LOST)
         if isinstance(raised, TimeoutError):
             return Outcome(failure=_TIMED_OUT)
+        if compat.was_killed(raised):
+            return Outcome(failure=_KILLED)
         recurs = isinstance(raised, MemoryError | ImportError)
         return Outcome(failure=Failure.of(raised) if recurs else _not_invoked(raised))
 
     def _settle(self, work: Work, outcome: Outcome) -> Outcome | None:
         """The work's last outcome, or None if it will be tried again."""
         if (failure := outcome.failure) is None:
+            self._pace.succeeded(work.halvings)
+            self._vain_halvings = 0
             return outcome
         try:
             if work.is_recorded():
                 return Outcome()
         except Fault as fault:
             log.debug(f"The ledger could not be asked about task {work.number}: {fault}")
+        if failure.kind in _THROTTLING:
+            self._slow_down(work, failure)
         # A worker killed by chance looks like one killed for its memory, so it gets one more try.
         allowed = 1 if failure.kind == "memory" else 0 if failure.recurs else self._retries
-        if work.attempts > min(allowed, self._retries):
+        if work.attempts - work.excused > min(allowed, self._retries):
             return outcome
         log.debug(f"Task {work.number} will be tried again: {failure.message}")
         self.retried[failure.kind] += 1
         pause = min(_FIRST_PAUSE_SECONDS * 2 ** (work.attempts - 1), _LONGEST_PAUSE_SECONDS)
-        due = time.monotonic() + pause * random.uniform(0.5, 1.5)
+        due = self._clock() + pause * random.uniform(0.5, 1.5)
         heapq.heappush(self._waiting, (due, work.number, work))
         return None
+
+    def _slow_down(self, work: Work, failure: Failure) -> None:
+        self._vain_halvings += self._pace.throttled(work.halvings)
+        halvings_to_one = self._pace.most.bit_length()
+        # Too many calls at once is the driver's mistake, which should not use up a task's retries.
+        if self._retries and work.crowd >= _CROWD and work.excused < halvings_to_one:
+            work.excused += 1
+        # That is an outage. Going through every task's retries, one at a time, would take days.
+        if self._vain_halvings > halvings_to_one + _VAIN_TASKS * (self._retries + 1):
+            raise RunFailed(
+                f"Every task fails, even one at a time: {failure.message}\n"
+                "Finished tasks are kept: continue with --resume."
+            )
 
     def close(self) -> None:
         self._free(self._slots)
@@ -296,6 +277,12 @@ _LOST = Failure(
     "lost",
     "The call was accepted and never started: check the backend's concurrency and quota, or use "
     "fewer --workers.",
+    recurs=False,
+)
+_KILLED = Failure(
+    "killed",
+    "The worker's process was ended before it had finished: see what else on the machine sends "
+    "it signals, and that the temporary folder has room.",
     recurs=False,
 )
 _TIMED_OUT = Failure(

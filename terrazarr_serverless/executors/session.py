@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ..options import Options
 from . import open_backend
-
-if TYPE_CHECKING:
-    from .scheduler import Pool
+from .pool import Pool
 
 
 @contextlib.contextmanager
@@ -18,6 +15,4 @@ def workers(options: Options) -> Iterator[Pool]:
     """Enter it before importing the planner: the workers then start while that loads."""
     with contextlib.closing(open_backend(options)) as backend:
         backend.warm()
-        from .scheduler import Pool
-
         yield Pool(backend)

@@ -7,12 +7,12 @@ import runpy
 import sys
 from typing import Any
 
-from lithops.serverless.backends.aws_lambda import entry_point
-
 from .. import worker
+from ..executors import compat
 
 HANDLER = "terrazarr_serverless.runtime.entry.lambda_handler"
 
+_handle = compat.lambda_entry()
 worker.preload()
 
 
@@ -20,15 +20,15 @@ def lambda_handler(event: dict[str, Any], context: Any) -> Any:
     needed = event.get("config", {}).get("terrazarr", {}).get("modules", ())
     if new := [name for name in needed if name not in sys.modules]:
         worker.preload(new)
-    return entry_point.lambda_handler(event, context)
+    return _handle(event, context)
 
 
 def main() -> None:
     """The image's one program. Our Kubernetes pods start as Batch's containers do."""
     if "AWS_LAMBDA_RUNTIME_API" in os.environ:
         module, sys.argv[1:] = "awslambdaric", [HANDLER]
-    elif "__LITHOPS_ACTION" in os.environ:
-        module = "lithops.serverless.backends.aws_batch.entry_point"
+    elif entry := compat.container_entry():
+        module = entry
     else:
         sys.exit("This is a worker, for Lambda, Batch or Kubernetes to start: see docs/lambda.md.")
     runpy.run_module(module, run_name="__main__")
