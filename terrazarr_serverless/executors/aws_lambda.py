@@ -82,7 +82,6 @@ class AwsLambda(Remote):
             cpus=function.memory_mb / _MB_PER_CPU,
             region=self.region,
             architecture=function.architecture,
-            poll_seconds=self.poll_seconds,
         )
         if options.memory_limit and not self._problem:
             log.warning(f"--memory-limit is ignored: the function has {function.memory_mb} MB.")

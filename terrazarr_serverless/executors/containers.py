@@ -62,7 +62,6 @@ class Containers(Remote):
             cpus=self.size("runtime_cpu"),
             region=self.region,
             architecture=self.section.get("architecture", Capacity.architecture),
-            poll_seconds=self.poll_seconds,
             network=self.network(),
         )
         # Each poll lists every live job, one after another.

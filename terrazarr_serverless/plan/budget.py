@@ -3,42 +3,52 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from ..errors import Refused
 from ..options import Options
 from ..storage import Location
 from .capacity import Capacity
-from .estimate import estimate
+from .estimate import estimate, estimate_copies
 from .planner import Plan
 from .prices import load_prices
 from .stages import Stage
 
-_LITHOPS_GETS, _LITHOPS_PUTS = 4, 2
-"""For each call: the bucket's head twice, the function and the status; two statuses."""
-_LIVE_JOBS, _LIST_SECONDS = 50, 0.04
-"""About the most Lithops jobs that the scheduler has under way, and the time to list one."""
-_DRIVER_GETS, _DRIVER_LISTS = 14, 6
+_LITHOPS_REQUESTS = {"gets": 4, "puts": 2, "lists": 1}
+"""For each remote call: the bucket's head twice, the function and the status; two statuses; and
+a flat allowance for the driver's polling."""
+_DRIVER_GETS, _DRIVER_LISTS = 28, 8
 """To describe a source, to look at the output and to commit."""
 _COMMIT_PUTS_PER_ARRAY = 2
+_FARGATE_LEAST_SECONDS = 60
 _GB = 2**30
 
 
 class Budget:
-    """`share` is the part of the plan's tasks that is still to do."""
+    """`pending` has a flag for each task that is still to do.
+
+    `replaces` says that the output may hold shards, and `base` is an edition to copy first.
+    """
 
     def __init__(
         self,
         plan: Plan,
-        maps: Sequence[Stage],
+        pending: Mapping[Stage, np.ndarray] | Any,
         output: Location,
         capacity: Capacity,
         options: Options,
-        share: float,
+        share: float = 1,
+        *,
+        replaces: bool = False,
+        base: Location | None = None,
     ) -> None:
-        self._plan, self._maps, self._share = plan, maps, share
+        if not isinstance(pending, Mapping):
+            pending = {stage: stage.wanted & bool(share) for stage in pending}
+        self._plan, self._pending, self._replaces, self._base = plan, pending, replaces, base
         self._output, self._capacity, self._most = output, capacity, options.max_cost
         self._source = plan.spec.read[0].layout.location or output
         self.prices = load_prices(options.prices)
@@ -52,69 +62,96 @@ class Budget:
 
     @cached_property
     def expected(self) -> dict[str, Any]:
-        whole = estimate(self._plan, self._maps, self._capacity)
-        rest = {name: amount * self._share for name, amount in whole.items()}
-        spec = self._plan.spec
-        arrays: float = sum(len(p.levels) * (3 + len(p.group.carried)) for p in spec.pyramids)
-        arrays += sum((7 + len(layer.levels) / 2) * len(layer.outputs) for layer in spec.layers)
-        counts = {
-            "gets": _DRIVER_GETS + rest["source_gets"] + rest["gets"],
-            "puts": rest["puts"] + (_COMMIT_PUTS_PER_ARRAY * arrays if self._share else 0),
-            "lists": _DRIVER_LISTS
-            + sum(each.stored_objects for each in self._plan.occupancies) / 1000,
-            "bytes_read": rest["source_bytes"],
-            "bytes_written": rest["output_bytes"],
-        }
-        return self.spent(counts, rest["tasks"], rest["seconds"])
+        plan, spec = self._plan, self._plan.spec
+        counts: Any = estimate(plan, self._pending, self._capacity, self._replaces)
+        if self._base:
+            counts.update(self._copies)
+        if counts["tasks"]:
+            arrays: float = sum(len(p.levels) * (3 + len(p.group.carried)) for p in spec.pyramids)
+            arrays += sum((7 + len(layer.levels) / 2) * len(layer.outputs) for layer in spec.layers)
+            counts["puts"] += _COMMIT_PUTS_PER_ARRAY * arrays
+        listed = sum(each.stored_objects for each in plan.occupancies)
+        if self._replaces:
+            # The ledger is listed for the plan, and again once the turn is ours.
+            listed += 2 * sum(map(len, plan.stages))
+            counts["lists"] += 2 * len(plan.stages)
+        counts.update(gets=_DRIVER_GETS, lists=_DRIVER_LISTS + listed / 1000)
+        return self.spent(counts, counts["tasks"], counts["seconds"])
 
     def spent(self, counts: Mapping[str, float], calls: float, seconds: float) -> dict[str, Any]:
-        """Requests, worker time and dollars. Lithops' own requests are reckoned, not counted."""
+        """Requests, worker time and dollars, of so many calls whose tasks took `seconds`."""
         capacity, prices = self._capacity, self.prices
         requests = Counter({name: round(counts[name]) for name in ("gets", "puts", "lists")})
-        if capacity.remote:
-            requests.update(gets=round(_LITHOPS_GETS * calls), puts=round(_LITHOPS_PUTS * calls))
-            requests.update(lists=round(_polls(capacity, calls, seconds)))
-        gb_seconds = seconds * capacity.memory_bytes / _GB if capacity.remote else 0.0
-        compute = 0.0
-        if capacity.backend == "aws_lambda":
-            compute = gb_seconds * getattr(prices, f"lambda_gb_second_{capacity.architecture}")
-            compute += calls * prices.lambda_per_million_requests / 1e6
-        elif capacity.remote:
-            compute = gb_seconds * prices.container_gb_hour / 3600
-            compute += seconds * capacity.cpus * prices.container_vcpu_hour / 3600
-        billed = "s3" in (self._source.scheme, self._output.scheme)
+        # The trial before the first task is a call too.
+        started = calls + 1 if calls and capacity.remote else 0
+        requests.update({name: round(n * started) for name, n in _LITHOPS_REQUESTS.items()})
+        billed = self._billed_seconds(started, seconds)
         storage = sum(n * getattr(prices, f"s3_per_1000_{name}") for name, n in requests.items())
-        transfer = counts["bytes_read"] * self._transfer_prices[0] / _GB
-        transfer += counts["bytes_written"] * self._transfer_prices[1] / _GB
-        dollars = {"compute": compute, "requests": billed * storage / 1000, "transfer": transfer}
+        dollars = {
+            "compute": self._compute(started, billed),
+            "requests": ("s3" in (self._source.scheme, self._output.scheme)) * storage / 1000,
+            "transfer": self._transfer(counts, started),
+        }
         return {
             "requests": dict(requests),
             "invocations": round(calls),
             "task_seconds": round(seconds, 3),
-            "gb_seconds": round(gb_seconds, 3),
+            "gb_seconds": round(billed * capacity.memory_bytes / _GB, 3),
             "cost_usd": round(sum(dollars.values()), 8),
             "cost_parts_usd": {name: round(amount, 8) for name, amount in dollars.items()},
             "prices_date": prices.date,
         }
 
-    @cached_property
-    def _transfer_prices(self) -> tuple[float, float]:
-        """Dollars for a GB that is read from the source, and for one written to the output."""
+    def _billed_seconds(self, calls: float, seconds: float) -> float:
+        """The tasks' own, and the start of each sandbox or container."""
+        capacity, prices = self._capacity, self.prices
+        if not capacity.remote:
+            return 0.0
+        if not capacity.starts_containers:
+            # The trial's sandbox takes a task afterwards.
+            sandboxes = min(max(calls - 1, 0), capacity.workers)
+            return seconds + sandboxes * prices.lambda_init_seconds
+        least = _FARGATE_LEAST_SECONDS * (capacity.backend == "aws_batch")
+        return max(seconds + calls * prices.container_start_seconds, calls * least)
+
+    def _compute(self, calls: float, billed: float) -> float:
+        capacity, prices = self._capacity, self.prices
+        memory = capacity.memory_bytes / _GB
+        if capacity.backend == "aws_lambda":
+            second = memory * getattr(prices, f"lambda_gb_second_{capacity.architecture}")
+            return billed * second + calls * prices.lambda_per_million_requests / 1e6
+        hour = memory * prices.container_gb_hour + capacity.cpus * prices.container_vcpu_hour
+        hour += prices.public_address_hour * (capacity.network == "public")
+        return billed * hour / 3600
+
+    def _transfer(self, counts: Mapping[str, float], calls: float) -> float:
+        prices, network = self.prices, self._capacity.network
+        read, written = counts["bytes_read"] / _GB, counts["bytes_written"] / _GB
         if not self._capacity.remote:
             # This machine is taken to be outside AWS, where only downloads cost.
             is_aws = self._source.scheme == "s3" and "endpoint_url" not in self._source.options
-            return is_aws * self.prices.transfer_to_internet_gb, 0.0
-        regions = [side.open().region() for side in (self._source, self._output)]
-        home = self._capacity.region or regions[1]
-        read, written = (
-            self.prices.transfer_between_regions_gb * (region not in (None, home))
-            for region in regions
-        )
-        return read, written
+            dollars = read * is_aws * prices.transfer_to_internet_gb
+        else:
+            far_read, far_written = (
+                amount * (region not in (None, self._capacity.region or self._regions[1]))
+                for amount, region in zip((read, written), self._regions, strict=True)
+            )
+            dollars = (far_read + far_written) * prices.transfer_between_regions_gb
+            if network == "nat":
+                dollars += (read + written + calls * prices.container_image_gb) * prices.nat_gb
+            elif network == "s3_endpoint":
+                # It reaches only the S3 of its own region, which also holds the image.
+                outside = far_read if self._source.scheme == "s3" else read
+                dollars += (outside + far_written) * prices.nat_gb
+        if self._base and self._base.open().region() != self._regions[1]:
+            dollars += self._copies["bytes"] / _GB * prices.transfer_between_regions_gb
+        return dollars
 
+    @cached_property
+    def _copies(self) -> dict[str, float]:
+        return estimate_copies(self._plan)
 
-def _polls(capacity: Capacity, calls: float, seconds: float) -> float:
-    """Lithops lists its live jobs in turn, and pauses. Calls that start together are one job."""
-    jobs = min(capacity.workers, _LIVE_JOBS) if calls > capacity.workers else 1
-    elapsed = seconds / max(min(capacity.workers, calls), 1)
-    return jobs * elapsed / (capacity.poll_seconds + jobs * _LIST_SECONDS)
+    @cached_property
+    def _regions(self) -> list[str | None]:
+        """Those of the source and the output."""
+        return [side.open().region() for side in (self._source, self._output)]

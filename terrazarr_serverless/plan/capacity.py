@@ -25,8 +25,6 @@ class Capacity:
     """Cores of one worker."""
     region: str | None = None
     architecture: str = "x86_64"
-    poll_seconds: float = 1.0
-    """The pause between two looks for the finished calls of remote workers."""
     network: str | None = None
     """One of NETWORKS, on AWS Batch."""
 

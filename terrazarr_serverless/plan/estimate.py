@@ -3,90 +3,162 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from ..ledger.manifest import LayerPlan
 from ..model.grid import Tiling, ceil_div
-from ..model.layer import Storing
+from ..model.layer import Layer, Storing
 from . import walk
 from .capacity import Capacity
 from .occupancy import Occupancy
 from .planner import Plan
 from .prepass import prepass_of
-from .stages import WINDOWS, Stage, StageKind
-from .windows import BYTES_PER_SECOND, amplification
+from .stages import Stage
+from .task_grid import FAN_IN, last_stage
+from .windows import amplification, pixel_seconds
 
 _TASK_SECONDS = 0.6
 """A remote task's start with Lithops' clients, and the requests that overlap no work."""
 _PYRAMID = 4 / 3
+TASKS_PER_COPY = 64
+"""Tasks of a base whose objects one call copies."""
+_COPIED_BYTES_PER_SECOND = 200e6
+"""Assumed of one worker's server-side copies, which it waits for."""
 
 
-def estimate(plan: Plan, stages: Sequence[Stage], capacity: Capacity) -> Counter[str]:
-    """`source_gets`, `source_bytes`, `gets`, `puts`, `output_bytes`, `tasks` and `seconds`."""
+class Tasks(NamedTuple):
+    """Those of one layer in one stage."""
+
+    pending: int
+    total: int
+
+    @property
+    def share(self) -> float:
+        return self.pending / max(self.total, 1)
+
+
+def estimate(
+    plan: Plan, pending: Mapping[Stage, np.ndarray], capacity: Capacity, replaces: bool
+) -> Counter[str]:
+    """`gets`, `puts`, `bytes_read`, `bytes_written`, `tasks` and `seconds` of the pending tasks.
+
+    Each is taken to be like the mean of its layer and stage. `replaces`: shards may be there.
+    """
     total: Counter[str] = Counter()
-    for index, (part, occupancy) in enumerate(
-        zip(plan.manifest.parts, plan.occupancies, strict=True)
-    ):
-        tasks = {s.kind: int(s.occupied(index).sum()) for s in stages if index in s.grids}
-        total.update(_of_part(part, occupancy, tasks, plan.manifest.storing, capacity))
+    for index, part in enumerate(plan.manifest.parts):
+        tasks = _tasks(index, pending)
+        total.update(_of_part(part, plan.occupancies[index], tasks, plan, capacity, replaces))
     return total
+
+
+def estimate_copies(plan: Plan) -> dict[str, float]:
+    """`gets`, `puts`, `bytes`, `tasks` and `seconds` of copying a base as large as the plan."""
+    tasks = sum(map(len, plan.stages))
+    size = sum(occupancy.stored_bytes for occupancy in plan.occupancies) * _PYRAMID
+    objects = sum(
+        sum(_objects(part, occupancy, plan.manifest.storing).values())
+        for part, occupancy in zip(plan.manifest.parts, plan.occupancies, strict=True)
+    )
+    calls = ceil_div(tasks, TASKS_PER_COPY)
+    return {
+        # For each task of the base, its record and the turn are read, and two more objects copied.
+        "gets": 2 * tasks,
+        "puts": 2 * tasks + objects,
+        "bytes": size,
+        "tasks": calls,
+        "seconds": size / _COPIED_BYTES_PER_SECOND + calls * _TASK_SECONDS + tasks * 0.1,
+    }
+
+
+def _tasks(index: int, pending: Mapping[Stage, np.ndarray]) -> dict[int | None, Tasks]:
+    """A layer's, by the depth of their stage."""
+    found = {}
+    for stage, flags in pending.items():
+        if index in stage.grids:
+            start = stage.offsets[index]
+            own = flags[start : start + len(stage.grids[index])]
+            found[stage.kind.depth] = Tasks(int(own.sum()), int(stage.occupied(index).sum()))
+    return found
+
+
+def _stored_share(layer: Layer, occupancy: Occupancy) -> float:
+    everything = math.prod((*layer.channel_shape, *layer.levels[0]))
+    return occupancy.stored_pixels / everything if layer.skips_absent else 1.0
 
 
 def _of_part(
     part: LayerPlan,
     occupancy: Occupancy,
-    tasks: dict[StageKind, int],
-    storing: Storing,
+    tasks: dict[int | None, Tasks],
+    plan: Plan,
     capacity: Capacity,
+    replaces: bool,
 ) -> dict[str, float]:
-    layer, windows = part.layer, part.windows
-    everything = math.prod((*layer.channel_shape, *layer.levels[0]))
-    pixels = occupancy.stored_pixels if layer.skips_absent else everything
-    share = pixels / everything
+    if not (count := sum(each.pending for each in tasks.values())):
+        return {}
+    layer, windows, storing = part.layer, part.windows, plan.manifest.storing
+    readers = tasks.get(None, tasks[0])
+    share = _stored_share(layer, occupancy)
     rate = amplification(layer, windows) * layer.layout.overread
-    prepass, count = prepass_of(layer, windows), sum(tasks.values())
-    slabs = sum(n for kind, n in tasks.items() if kind.depth is None)
     unit = walk.unit_shape(layer, windows)
-    units = len(Tiling(layer.levels[0], unit))
+    units = len(Tiling(layer.levels[0], unit)) * share
     units *= len(Tiling(layer.channel_shape, windows.channels))
-    reads = slabs or units * share * rate
-    if layer.layout.reader == "geotiff":
-        if not slabs and unit[1] < layer.cols.stored_size:
+    prepass = prepass_of(layer, windows)
+    reads = readers.total if prepass else units * rate
+    if "geotiff" in (layer.layout.reader, *layer.layout.wraps):
+        if not prepass and unit[1] < layer.cols.stored_size:
             # Only a row of tiles lies end to end.
             reads *= ceil_div(unit[0], layer.layout.block[-2])
-        reads += slabs or tasks[WINDOWS]  # Each task reads the header anew.
-    objects = _objects(part, occupancy, storing, share)
-    checks = objects if storing.sharded else objects / (storing.shard // storing.chunk) ** 2
-    pieces = prepass.window_gets(tasks[WINDOWS], units * share) if prepass else 0
-    raw = pixels * np.dtype(layer.layout.dtype).itemsize * (1.5 if windows.slab else 1)
+        reads += readers.total  # Each task reads the header anew.
+    gets = max(occupancy.stored_objects * rate, reads) * readers.share
+    gets += prepass.window_gets(tasks[0].total, units) * tasks[0].share if prepass else 0
+
+    objects = sum(n * tasks[at].share for at, n in _objects(part, occupancy, storing).items())
+    # The turn is checked before each shard. One that may be there is also compared with it.
+    gets += objects if storing.sharded else objects / (storing.shard // storing.chunk) ** 2
+    gets += objects * replaces
+    # A task checks its turn three times and looks for its record. Each child hands up two objects,
+    # or, if it is unchanged, its summaries and a range of each shard that it has chunks in.
+    gets += 4 * count
+    for depth in filter(None, tasks):
+        children, changed = tasks[depth - 1].total * tasks[depth].share, tasks[depth - 1].pending
+        planes = math.prod(windows.channels)
+        gets += 2 * children + replaces * max(children - changed, 0) * planes * math.log2(FAN_IN)
+
+    pixels = share * math.prod((*layer.channel_shape, *layer.levels[0]))
+    work = pixels * pixel_seconds(layer) * (tasks[0].share + bool(windows.slab) * readers.share / 2)
     return {
-        "source_gets": max(occupancy.stored_objects * rate, reads),
-        "source_bytes": occupancy.stored_bytes * rate,
-        # A task checks its turn three times and looks for its record. What it hands up is read.
-        "gets": 6 * count + checks + pieces,
+        "gets": gets,
         # It writes a parcel, its summaries and a record.
         "puts": 3 * count + objects,
-        "output_bytes": occupancy.stored_bytes * _PYRAMID,
+        "bytes_read": occupancy.stored_bytes * rate * readers.share,
+        "bytes_written": occupancy.stored_bytes * _PYRAMID * tasks[0].share,
         "tasks": count,
-        "seconds": raw / BYTES_PER_SECOND / min(capacity.cpus, 1) + count * _TASK_SECONDS,
+        "seconds": work / min(capacity.cpus, 1) + count * _TASK_SECONDS,
     }
 
 
-def _objects(part: LayerPlan, occupancy: Occupancy, storing: Storing, share: float) -> float:
-    """Shards, or chunks without sharding, were all that the source stores to hold data."""
-    layer = part.layer
+def _objects(part: LayerPlan, occupancy: Occupancy, storing: Storing) -> dict[int, float]:
+    """Shards, or chunks without sharding, by the depth of the stage that writes them.
+
+    That is if all that the source stores holds data.
+    """
+    layer, share = part.layer, _stored_share(part.layer, occupancy)
     piece = storing.shard if storing.sharded else storing.chunk
     planes = math.prod(layer.channel_shape) + any(output.is_mask for output in layer.outputs)
-    occupied, total = occupancy.occupied, 0.0
+    occupied, last = occupancy.occupied, last_stage(layer, part.windows)
+    depth, total = 0, defaultdict[int, float](float)
     for level, shape in enumerate(layer.levels):
         if piece << level > part.windows.side:
             for axis in (1, 2):
                 pairs = np.arange(0, occupied.shape[axis], 2)
                 occupied = np.logical_or.reduceat(occupied, pairs, axis)
+        depth += depth < last and piece << level > part.windows.side * FAN_IN**depth
         whole = planes * math.prod(ceil_div(size, piece) for size in shape)
         least = planes * occupied.sum() / occupied.shape[0]
-        total += min(whole, max(whole * share, least))
+        total[depth] += min(whole, max(whole * share, least))
     return total

@@ -14,7 +14,10 @@ from ..errors import Refused, one_line
 
 @dataclass(frozen=True)
 class Prices:
-    """AWS's list prices for us-east-1, without free tiers or discounts."""
+    """AWS's list prices for us-east-1, without free tiers or discounts.
+
+    The last three are no prices but assumptions, which a user can measure and give in their place.
+    """
 
     date: str = "2026-12"
     lambda_gb_second_x86_64: float = 0.0000166667
@@ -27,6 +30,14 @@ class Prices:
     s3_per_1000_gets: float = 0.0004
     transfer_between_regions_gb: float = 0.02
     transfer_to_internet_gb: float = 0.09
+    nat_gb: float = 0.045
+    public_address_hour: float = 0.005
+    lambda_init_seconds: float = 3.0
+    """The imports of a new sandbox, which are billed."""
+    container_start_seconds: float = 60.0
+    """From the start of the image's pull to the start of the task, which is billed."""
+    container_image_gb: float = 0.5
+    """Compressed. Fargate keeps no copy, so each task pulls it."""
 
 
 def load_prices(path: str | None) -> Prices:

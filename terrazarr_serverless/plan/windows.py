@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import humanfriendly
+import numpy as np
 
 from ..errors import Refused
-from ..ledger.manifest import Layer, Storing, Windows
 from ..model import limits
 from ..model.grid import Axis, ceil_div
+from ..model.layer import Layer, Storing, Windows
 from . import walk
 from .capacity import Capacity
 from .memory import PROCESS_BYTES, Access, slab_bytes, task_memory
@@ -23,7 +24,7 @@ BYTES_PER_SECOND = 65e6
 _TASKS_PER_WORKER = 8
 _LEAST_PIXELS = 2**23
 """Below this, a task's start-up would outweigh its work."""
-_MOST_BYTES = 2**30
+_MOST_SECONDS = 2**30 / BYTES_PER_SECOND
 _CONTAINER_SECONDS = 300
 """A container takes about a minute to start, which is billed, so its task should take several."""
 _SLAB_BYTES = 48 * 2**20
@@ -32,6 +33,11 @@ _COMFORT_BYTES = 2**30
 """Rather than need more, a layer is re-tiled."""
 _MANY_CHANNELS_BYTES = PROCESS_BYTES + 128 * 2**20
 """The same for blocks of many channels, so that memory does not grow with their number."""
+
+
+def pixel_seconds(layer: Layer) -> float:
+    """What one core takes for a native pixel of one channel."""
+    return np.dtype(layer.layout.dtype).itemsize / BYTES_PER_SECOND + layer.layout.pixel_seconds
 
 
 def amplification(layer: Layer, windows: Windows) -> float:
@@ -55,13 +61,14 @@ class Chooser:
     def __init__(self, layer: Layer, storing: Storing, access: Access, capacity: Capacity) -> None:
         self.layer, self.storing, self.access, self.capacity = layer, storing, access, capacity
         self.block = tuple(map(min, layer.layout.block, layer.layout.shape))
-        speed = BYTES_PER_SECOND * min(capacity.cpus, 1)
+        each = pixel_seconds(layer) + layer.layout.masked / BYTES_PER_SECOND
+        share = min(capacity.cpus, 1)
         # Most of the time limit is left as room for slow methods, codecs and networks.
         if capacity.starts_containers:
-            self.most_bytes = speed * min(_CONTAINER_SECONDS, capacity.seconds / 6)
-            self.least_pixels = int(self.most_bytes // walk.pixel_bytes(layer, ()))
+            seconds = share * min(_CONTAINER_SECONDS, capacity.seconds / 6)
+            self.most_pixels = self.least_pixels = round(seconds / each)
         else:
-            self.most_bytes = min(_MOST_BYTES, speed * capacity.seconds / 10)
+            self.most_pixels = round(min(_MOST_SECONDS, share * capacity.seconds / 10) / each)
             self.least_pixels = _LEAST_PIXELS
 
     def choose(self, window_shards: int | None) -> Windows:
@@ -74,7 +81,7 @@ class Chooser:
         comfort = _MANY_CHANNELS_BYTES if many else _COMFORT_BYTES
         direct, retiled = (
             list(self._direct(sides)),
-            [] if self.layer.cloud else list(self._retiled(sides)),
+            [] if self.layer.prepass else list(self._retiled(sides)),
         )
         tried = [(windows, self._memory(windows)) for windows in (*direct, *retiled)]
         for most in (min(comfort, self.capacity.memory_bytes), self.capacity.memory_bytes):
@@ -97,7 +104,7 @@ class Chooser:
         return math.prod(sides) * math.prod(windows.channels)
 
     def _is_quick(self, windows: Windows) -> bool:
-        return self._pixels(windows) * walk.pixel_bytes(self.layer, ()) <= self.most_bytes
+        return self._pixels(windows) <= self.most_pixels
 
     def _best(self, choices: list[Windows]) -> int:
         """The largest that leaves enough tasks, or that is needed to make them worth starting."""
@@ -142,7 +149,11 @@ class Chooser:
         limit = self.layer.rows.stored_size, self.layer.cols.stored_size
         pixels = _SLAB_BYTES // walk.pixel_bytes(self.layer, tuple(channels))
         slab = (*channels, *walk.grow((rows, cols), limit, pixels))
-        choices = [Windows(side, (1,) * len(channels), slab) for side in sides]
+        fewest = [1] * len(channels)
+        if self.layer.layout.alpha is not None:
+            # Colour is weighted by alpha, so a window holds all bands.
+            fewest[-1] = self.layer.channel_shape[-1]
+        choices = [Windows(side, tuple(fewest), slab) for side in sides]
         best = self._best(choices)
         # A window's channels must lie in one slab.
         wanted = self._with_more_channels(choices[best]).channels

@@ -3,6 +3,7 @@
 It takes minutes, most of them in the provider's waits, so the tests only apply.
 """
 
+import json
 import os
 import sys
 import tempfile
@@ -17,6 +18,25 @@ from tests.aws_lambda.cloud import ACCOUNT
 from tests.infra import account
 from tests.infra.tofu import Root
 from tests.s3_server import S3Server
+
+FORGOTTEN_BY_MOTO = {
+    ("aws_lambda_function", "logging_config"),
+    ("aws_s3_bucket", "tags"),
+    ("aws_s3_bucket", "tags_all"),
+}
+"""It drops CreateFunction's LoggingConfig and CreateBucket's Tags, so these are sent again."""
+
+
+def changes(root):
+    """The kind of resource and the attribute of all that another apply would change."""
+    root.run("plan", "-input=false", "-out=again")
+    found = set()
+    for resource in json.loads(root.run("show", "-json", "again"))["resource_changes"]:
+        change = resource["change"]
+        assert change["actions"] in (["no-op"], ["update"]), resource
+        before, after = change["before"], change["after"]
+        found |= {(resource["type"], name) for name in before if before[name] != after.get(name)}
+    return found
 
 
 def deployed(endpoint):
@@ -54,9 +74,9 @@ def live(folder, endpoint):
     made = deployed(endpoint)
     assert all(made[kind] > before[kind] for kind in made), made
     yield "apply"
-    again = root.run("apply", "-auto-approve", "-input=false")
-    assert "0 added, 0 changed, 0 destroyed" in again, again
-    yield "a second apply, with no changes"
+    assert (found := changes(root)) <= FORGOTTEN_BY_MOTO, found
+    root.run("apply", "-input=false", "again")
+    yield f"a second apply, with no change but to what moto forgets: {sorted(found)}"
     code.unlink()
     root.run("destroy", "-auto-approve", "-input=false")
     assert deployed(endpoint) == before, deployed(endpoint)

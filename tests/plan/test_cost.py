@@ -1,9 +1,17 @@
+import json
+import uuid
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from terrazarr_serverless import Refused
+from terrazarr_serverless.options import Options
+from terrazarr_serverless.plan.budget import Budget
+from terrazarr_serverless.plan.capacity import Capacity
+from terrazarr_serverless.plan.planner import new_plan
 from terrazarr_serverless.plan.prices import load_prices
 from tests.aws_lambda.cloud import write_geotiff
 from tests.harness import cli, convert, plan, write_zarr
@@ -21,7 +29,7 @@ def expected(source, out, **options):
 
 def test_dollars_follow_the_price_table(source, bucket, tmp_path):
     usual = expected(source, f"{bucket}/out.zarr")
-    assert usual["gb_seconds"] == pytest.approx(2 * usual["task_seconds"], rel=0.01)
+    assert usual["gb_seconds"] == pytest.approx(2 * (usual["task_seconds"] + 3), rel=0.01)
     prices = tmp_path / "prices.yaml"
     prices.write_text(
         "date: 2027-01-01\nlambda_gb_second_x86_64: 1\nlambda_per_million_requests: 0\n"
@@ -44,12 +52,82 @@ def test_the_requests_for_a_geotiff_are_those_planned(tmp_path, s3_server, bucke
     assert planned["puts"] == pytest.approx(used["puts"], rel=0.15)
 
 
-@pytest.mark.parametrize(("workers", "lists_a_second"), [(10, 7), (100, 16), (1000, 16)])
-def test_lithops_polling_is_priced(source, bucket, workers, lists_a_second):
-    """The rates are those of Lithops' monitor over `benchmarks.fleet`, at 30 ms a request."""
-    budget = plan(source, f"{bucket}/out.zarr", backend="aws_lambda", workers=workers).budget
-    hour = budget.spent(Counter(), 100 * workers, 3600 * workers)
-    assert hour["requests"]["lists"] == pytest.approx(3600 * lists_a_second, rel=0.1)
+@pytest.mark.parametrize("edition", ["update", "base"])
+def test_an_edition_is_priced_as_it_runs(tmp_path, s3_server, bucket, edition):
+    values = np.random.default_rng(0).random((256, 256)).astype("float32")
+    local = write_zarr(tmp_path / "in.zarr", values, chunks=(32, 32))
+    source, old = s3_server.put(local, f"{bucket}/in.zarr"), f"{bucket}/old.zarr"
+    options = {"chunk_size": 16, "shard_size": 32, "window_shards": 2}
+    first = convert(source, old, **options).usage["requests"]
+    zarr.open_array(f"{local}/data")[:9, :9] = 7
+    s3_server.put(Path(local, "data/c/0/0"), f"{source}/data/c/0/0")
+    out, more = (old, {"update": True}) if edition == "update" else (f"{old}2", {"base": old})
+
+    planned = plan(source, out, **options, **more).budget.expected
+    report = convert(source, out, **options, **more)
+
+    used = report.usage["requests"]
+    assert report.tasks_run == 2
+    assert planned["requests"]["puts"] == pytest.approx(used["puts"], rel=0.2)
+    assert planned["requests"]["gets"] == pytest.approx(used["gets"], rel=0.3)
+    assert (used["puts"] < first["puts"] - 100) == (edition == "update")
+
+
+def priced(capacity, tmp_path, calls, seconds, gigabytes=0, **prices):
+    """What so many calls cost on such workers, by hand-made counts."""
+    local = plan(write_zarr(tmp_path / uuid.uuid4().hex, np.ones((4, 4))), tmp_path / "out")
+    (tmp_path / "prices").write_text(json.dumps(prices))
+    options = Options(prices=tmp_path / "prices")
+    budget = Budget(local.plan, {}, local.output, capacity, options)
+    counts = Counter(bytes_read=gigabytes * 2**30, bytes_written=gigabytes * 2**30)
+    return budget.spent(counts, calls, seconds)
+
+
+def test_each_lambda_sandbox_is_billed_its_start(tmp_path):
+    function = Capacity("aws_lambda", 1000, 2**31, 900)
+    assert priced(function, tmp_path, 10, 50)["gb_seconds"] == 2 * (50 + 10 * 3)
+    assert priced(function, tmp_path, 5000, 9000)["gb_seconds"] == 2 * (9000 + 1000 * 3)
+    assert priced(function, tmp_path, 0, 0)["cost_usd"] == 0
+
+
+def test_fargate_is_billed_its_start_a_minute_at_least_and_its_network(tmp_path):
+    def dollars(network, seconds, **prices):
+        capacity = Capacity("aws_batch", 256, 2**32, 1800, network=network)
+        return priced(capacity, tmp_path, 2399, seconds, 10, **prices)["cost_parts_usd"]
+
+    hour = 0.04048 + 4 * 0.004445
+    # With the trial there are 2,400 containers, which is 40 hours at a minute each.
+    assert dollars("nat", 3600)["compute"] == pytest.approx(41 * hour)
+    assert dollars("nat", 3600, container_start_seconds=5)["compute"] == pytest.approx(40 * hour)
+    assert dollars("nat", 3600)["transfer"] == pytest.approx(0.045 * (20 + 2400 * 0.5))
+    assert dollars("public", 3600)["compute"] == pytest.approx(41 * (hour + 0.005))
+    assert dollars("public", 3600)["transfer"] == 0
+
+
+def test_containers_get_tasks_of_minutes_and_max_cost_knows_their_price(tmp_path):
+    source = tmp_path / "in.zarr"
+    write_zarr(source, np.ones((2, 2)))
+    root = zarr.open_group(source)
+    for name in ("x", "y", "data"):
+        del root[name]
+    shape = {"shape": (178_335, 200_599), "chunks": (4096, 4096), "dimension_names": ("y", "x")}
+    placed = {"attributes": {"grid_mapping": "spatial_ref"}}
+    root.create_array("data", dtype="float64", fill_value=1.0, **shape, **placed)
+    local = plan(str(source), tmp_path / "out", nodata="none")
+
+    def budget(capacity, **options):
+        made = new_plan(local.plan.spec, local.output, capacity)
+        pending = {stage: stage.wanted for stage in made.stages}
+        return Budget(made, pending, local.output, capacity, Options(**options))
+
+    short = budget(Capacity("aws_lambda", 256, 2**32, 900)).expected
+    batch = Capacity("aws_batch", 256, 2**32, 1800, network="nat")
+    long = budget(batch).expected
+    assert short["task_seconds"] / short["invocations"] < 10
+    assert 75 < long["task_seconds"] / long["invocations"] < 300
+    work_alone = long["task_seconds"] * (0.04048 + 4 * 0.004445) / 3600
+    with pytest.raises(Refused, match="more than --max-cost"):
+        budget(batch, max_cost=2 * work_alone).enforce()
 
 
 def test_transfer_between_regions_is_priced(source, bucket, s3_server):
