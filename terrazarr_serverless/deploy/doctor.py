@@ -10,17 +10,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import botocore.config
 import botocore.exceptions as boto_errors
-import botocore.session
 
 from ..errors import Refused, TerrazarrError, one_line
 from ..executors import Backend, open_backend
+from ..executors.aws_batch import AwsBatch
 from ..executors.aws_lambda import AwsLambda, Function
 from ..executors.remote import Remote
 from ..options import Options
 from ..storage import Location
-from ..worker.access import try_access
+from ..worker.access import ABSENT_IS_DENIED, try_access
 from ..worker.probe import probe
 
 State = Literal["ok", "warning", "failed"]
@@ -77,6 +76,9 @@ def _steps(backend: Backend) -> Iterator[tuple[str, Callable[[], Finding]]]:
         yield "events", lambda: _events(backend.function)
     else:
         yield "deployment", lambda: _deployment(backend)
+    if isinstance(backend, AwsBatch):
+        yield "quota", lambda: _quota(backend)
+        yield "network", lambda: _network(backend)
     yield "versions", lambda: _workers(backend)
 
 
@@ -88,10 +90,8 @@ def _check(name: str, step: Callable[[], Finding]) -> Check:
 
 
 def _credentials(backend: Remote) -> Finding:
-    config = botocore.config.Config(retries={"total_max_attempts": 2}, connect_timeout=10)
     try:
-        sts = botocore.session.Session().create_client("sts", backend.region, config=config)
-        caller = sts.get_caller_identity()
+        caller = backend.client("sts", attempts=2).get_caller_identity()
     except (boto_errors.BotoCoreError, boto_errors.ClientError, ValueError) as error:
         raise Refused(
             f"AWS does not confirm the credentials ({one_line(error)}): log in, or set AWS_PROFILE."
@@ -113,7 +113,10 @@ def _work_bucket(backend: Remote) -> Finding:
 def _function(backend: AwsLambda) -> Finding:
     backend.check_function()
     found = backend.function
-    return "ok", f"{found.name}: {found.memory_mb} MB, {found.seconds} s, {found.architecture}"
+    sizes = f"{found.name}: {found.memory_mb} MB, {found.seconds} s, {found.architecture}"
+    if found.is_inactive:
+        return "warning", f"{sizes}. It is inactive: the trial call wakes it, and so does a run."
+    return "ok", sizes
 
 
 def _concurrency(function: Function) -> Finding:
@@ -143,6 +146,30 @@ def _deployment(backend: Remote) -> Finding:
     return "ok", f"{backend.capacity.workers} workers"
 
 
+def _quota(backend: AwsBatch) -> Finding:
+    wanted = backend.size("env_max_cpus")
+    if backend.quota is None:
+        return "warning", (
+            "The Fargate quota cannot be read, and a new account's is 6 vCPUs, over which tasks "
+            "wait in the queue: allow servicequotas:GetServiceQuota, or give --workers."
+        )
+    if backend.quota < wanted:
+        return "warning", (
+            f"The account runs {backend.quota:g} Fargate vCPUs at once, not the {wanted:g} that "
+            "are configured: ask for more in Service Quotas."
+        )
+    return "ok", f"{backend.quota:g} Fargate vCPUs"
+
+
+def _network(backend: AwsBatch) -> Finding:
+    if backend.capacity.network == "nat":
+        return "warning", (
+            "Each task's image and every pixel are taken to pass a NAT gateway, which bills them: "
+            "give the subnets an S3 gateway endpoint, and set batch.s3_endpoint in infra/aws."
+        )
+    return "ok", str(backend.capacity.network)
+
+
 def _workers(backend: Remote) -> Finding:
     answer = backend.ask(list(_SOURCES))
     backend.judge(answer | {"missing": {}})
@@ -161,9 +188,8 @@ def _place(
     options: Options, side: str, url: str, backend: Backend, workers: Remote | None
 ) -> Finding:
     location = Location.parse(url, options.storage_options(side))
-    if backend.capacity.remote and location.scheme == "file":
-        raise Refused(f"Remote workers cannot reach the local path {url}: give an s3:// URL.")
-    while side == "input" and glob.has_magic(location.url) and location.scheme in ("s3", "file"):
+    backend.capacity.require_reach(location)
+    while side == "input" and glob.has_magic(location.url) and "http" not in location.scheme:
         location = replace(location, url=location.url.rpartition("/")[0])
     # Outside the zarr hierarchy, so that a live store is not disturbed.
     marker = f"_terrazarr/doctor-{uuid.uuid4().hex}" if side == "output" else None
@@ -173,7 +199,8 @@ def _place(
         if workers:
             role = backend.capacity.storage_options(location.options)
             if fault := workers.call(try_access, replace(location, options=role), marker):
-                raise Refused(f"In a worker: {fault} Name it among the {side}s of infra/aws.")
+                remedy = f" Name it among the {side}s of infra/aws."
+                raise Refused(f"In a worker: {fault}{remedy * (ABSENT_IS_DENIED not in fault)}")
     finally:
         if marker:
             location.open().delete([marker])

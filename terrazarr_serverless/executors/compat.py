@@ -1,7 +1,7 @@
 """Every private name of Lithops that we use, and every part of it that we replace.
 
-Lithops is pinned to one version for their sake. tests/runs/test_compat.py tries them against the
-installed one, and fails if another module reaches inside. Lithops is imported only when needed.
+Lithops is pinned to one version for their sake. tests/executors/test_compat.py tries them against
+the installed one, and fails if another module reaches inside. Lithops is imported only when needed.
 """
 
 from __future__ import annotations

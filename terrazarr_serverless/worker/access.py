@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from ..errors import Fault
+from ..errors import Denied, Fault
 from ..storage import Location
+
+ABSENT_IS_DENIED = "An absent key is denied"
+_ABSENT = "_terrazarr/absent"
 
 
 def try_access(location: Location, marker: str | None = None) -> str | None:
-    """Read a byte there, after writing the object `marker` if one is named. Returns the fault."""
+    """Read a byte there, after writing the object `marker` if one is named.
+
+    In a folder on S3, also read an absent key. Returns the fault.
+    """
     try:
         storage = location.open()
         if marker:
@@ -21,8 +27,21 @@ def try_access(location: Location, marker: str | None = None) -> str | None:
         if key is None:
             return f"There is nothing at {location.url}: check the URL."
         storage.read(key, 0, 1)
+        return _try_absent(location) if key and location.scheme == "s3" else None
     except Fault as fault:
         return str(fault)
+
+
+def _try_absent(location: Location) -> str | None:
+    """S3 tells a caller that a key is absent only if it may list, and a run must know."""
+    try:
+        location.open().read_if_present(_ABSENT, 0, 1)
+    except Denied:
+        return (
+            f"{ABSENT_IS_DENIED} under {location.url} (403, not 404), so it cannot be told from a "
+            "forbidden one: allow s3:ListBucket on the whole bucket, as list_whole_buckets of "
+            "infra/aws does."
+        )
     return None
 
 

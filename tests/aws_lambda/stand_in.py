@@ -21,6 +21,8 @@ class StandIn:
         self.seconds = 900
         self.reserved, self.unreserved = sandboxes, 1000
         self.event_settings = {"MaximumRetryAttempts": 0, "MaximumEventAgeInSeconds": 60}
+        self.states = ["Active"]
+        """The first holds until an invocation. Then each description takes the next."""
         self.denies = ()
         """Endings of the paths that the caller may not ask for."""
         self.schedule = lambda number: Fault()
@@ -81,7 +83,10 @@ class StandIn:
             _error(request, 404, "ResourceNotFoundException")
 
     def _description(self):
-        settings = {"State": "Active", "MemorySize": MEMORY_MB, "Timeout": self.seconds}
+        state = self.states[0]
+        if state == "Pending" and self.states[1:]:
+            self.states.pop(0)
+        settings = {"State": state, "MemorySize": MEMORY_MB, "Timeout": self.seconds}
         found = {"Configuration": settings | {"Architectures": ["x86_64"]}}
         if self.reserved is not None:
             found["Concurrency"] = {"ReservedConcurrentExecutions": self.reserved}
@@ -89,6 +94,10 @@ class StandIn:
 
     def _invoke(self, request):
         headers = {"x-amzn-RequestId": str(uuid.uuid4())}
+        if self.states[0] != "Active":
+            self.states = self.states[self.states[0] == "Inactive" :]
+            _error(request, 502, "ResourceNotReadyException")
+            return
         if request.headers.get("X-Amz-Invocation-Type") != "Event":
             done, answer = self.run(request.body, self.synchronous_fault()).get()
             failed = {} if done else {"X-Amz-Function-Error": "Unhandled"}

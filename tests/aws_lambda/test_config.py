@@ -112,6 +112,37 @@ def test_a_function_that_is_switched_off_is_refused(idle_cloud):
         open_backend(Options(config=idle_cloud.config)).prepare(())
 
 
+@pytest.mark.parametrize(
+    ("end", "cause"), [("Active", "driver policy"), ("Failed", "not become active")]
+)
+def test_an_inactive_function_is_woken_before_the_trial(idle_cloud, end, cause):
+    function = idle_cloud.function
+    function.states = ["Inactive", "Pending", "Pending", end]
+    # This function has no code, so the trial call itself is turned down.
+    describe = function._description
+
+    def deny_once_active():
+        found = describe()
+        function.denies = ("invocations",) * (found["Configuration"]["State"] == "Active")
+        return found
+
+    function._description = deny_once_active
+    with contextlib.closing(open_backend(Options(config=idle_cloud.config))) as backend:
+        assert function.states[0] == "Inactive"
+        with pytest.raises(Refused, match=cause):
+            backend.prepare(())
+    assert function.states == [end]
+
+
+def test_aws_region_serves_where_the_file_names_none(idle_cloud, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    assert open_backend(Options(config=idle_cloud.config)).capacity.region == "us-east-1"
+    del idle_cloud.config["aws"]["region"]
+    backend = open_backend(Options(config=idle_cloud.config))
+    backend.check_function()
+    assert backend.capacity.region == backend.lithops_backend.region == "eu-west-1"
+
+
 def test_events_go_to_a_configured_endpoint_without_tls_too(idle_cloud, monkeypatch):
     backend, kinds = open_backend(Options(config=idle_cloud.config)), queue.Queue()
 

@@ -8,6 +8,7 @@ from terrazarr_serverless.deploy.doctor import examine
 from terrazarr_serverless.options import Options
 from tests.aws_lambda import faults
 from tests.aws_lambda.cloud import write_geotiff
+from tests.aws_lambda.s3_proxy import refuse
 
 
 def until(name, cloud, source=None, output=None):
@@ -25,6 +26,7 @@ def until(name, cloud, source=None, output=None):
         ({}, "events", "ok", "60 s"),
         ({"reserved": None, "unreserved": 10}, "concurrency", "warning", "higher Lambda quota"),
         ({"reserved": 0}, "function", "failed", "reserve some"),
+        ({"states": ["Inactive"]}, "function", "warning", "inactive"),
         ({"event_settings": None}, "events", "warning", "retries to 0"),
         ({"denies": ("event-invoke-config",)}, "events", "warning", "GetFunctionEventInvokeConfig"),
         (
@@ -65,6 +67,18 @@ def test_buckets_and_regions(idle_cloud):
     assert idle_cloud.keys(f"s3://{far}") == []
     assert "nothing at" in until("input", idle_cloud, source=f"s3://{far}/in.tif").detail
     assert "local path" in until("input", idle_cloud, source="in.tif").detail
+    assert "--backend localhost" in until("output", idle_cloud, output="gs://a/b.zarr").detail
+
+
+def test_an_absent_key_that_is_denied_is_found_out(idle_cloud):
+    idle_cloud.function.reserved = 0
+    idle_cloud.s3.client.put_object(Bucket=idle_cloud.data[5:], Key="in/zarr.json", Body=b"{}")
+    assert until("input", idle_cloud, source=f"{idle_cloud.data}/in").state == "ok"
+    idle_cloud.driver_proxy.intercept = lambda request: (
+        request.path.endswith("absent") and refuse(request, 403, "AccessDenied")
+    )
+    check = until("input", idle_cloud, source=f"{idle_cloud.data}/in")
+    assert check.state == "failed" and "list_whole_buckets" in check.detail
 
 
 def test_localhost_needs_no_account(tmp_path):

@@ -25,6 +25,8 @@ class BatchService(Server):
         self.requests = []
         """The operation and the body of each."""
         self.throttle = False
+        self.quotas = {}
+        """It also answers as Service Quotas, with these values by their codes."""
         self._containers = {}
         self._lock = threading.Lock()
         super().__init__(self._respond)
@@ -34,6 +36,8 @@ class BatchService(Server):
 
     def _respond(self, request):
         body = json.loads(request.body)
+        if "QuotaCode" in body:
+            return request.reply(200, {"Quota": {"Value": self.quotas[body["QuotaCode"]]}})
         path = request.path.removeprefix("/v1/")
         operation = next((name for name in _OPERATIONS if name.lower() == path), path)
         self.requests.append((operation, body))

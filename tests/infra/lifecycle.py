@@ -74,7 +74,8 @@ def live(folder, endpoint):
     made = deployed(endpoint)
     assert all(made[kind] > before[kind] for kind in made), made
     yield "apply"
-    assert (found := changes(root)) <= FORGOTTEN_BY_MOTO, found
+    found = changes(root)
+    assert found <= FORGOTTEN_BY_MOTO, found
     root.run("apply", "-input=false", "again")
     yield f"a second apply, with no change but to what moto forgets: {sorted(found)}"
     code.unlink()

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 import yaml
 
-from terrazarr_serverless.executors import open_backend
+from terrazarr_serverless.executors import compat, open_backend
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.worker.probe import probe
 from tests.harness import cli, convert, store_bytes
@@ -23,18 +23,16 @@ def opened(config, **options):
 def submit(executor, calls, padding=0):
     """A job, made as the scheduler makes one."""
     arguments = [([" " * padding] if padding else [],) for _ in range(calls)]
-    return executor.map(probe, arguments, chunksize=1, include_modules=None, timeout=60)
+    return compat.submit(executor, probe, arguments, 60)
 
 
 def errors_of(executor, futures):
     """Each call's exception or None, well before any call's deadline."""
     deadline = time.monotonic() + 120
-    while not all(future.ready or future.done for future in futures):
+    while not all(map(compat.has_ended, futures)):
         assert time.monotonic() < deadline
         time.sleep(0.05)
-    for future in futures:
-        future.status(throw_except=False, internal_storage=executor.internal_storage)
-    return [future._exception[1] if future.error else None for future in futures]
+    return [compat.answer(executor, future).error for future in futures]
 
 
 def write_sparse(path):

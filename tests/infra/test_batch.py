@@ -2,12 +2,15 @@
 
 import contextlib
 import json
+import time
 import uuid
 
 import boto3
 import pytest
 
+from terrazarr_serverless.deploy.doctor import examine
 from terrazarr_serverless.errors import Refused
+from terrazarr_serverless.options import Options
 from tests.infra import account
 from tests.infra.batch_service import OVERRIDES_LIMIT, QUEUED, BatchService
 from tests.infra.runs import assert_converts, errors_of, opened, submit
@@ -164,6 +167,32 @@ def test_workers_are_bounded_by_the_compute_environment(caplog):
     with opened({"aws_batch": section}, backend="aws_batch", workers=500) as backend:
         assert (backend.capacity.workers, backend.capacity.memory_bytes) == (32, 8 * 2**30)
     assert "Using 32 workers" in caplog.text
+
+
+def test_workers_are_bounded_by_the_fargate_quota(config, service, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_SERVICE_QUOTAS", service.url)
+    service.quotas["L-3032A538"] = 6.0
+    with opened(config) as backend:
+        assert backend.capacity.workers == 6
+    checks = examine(Options(config=config), None, None)
+    with contextlib.closing(checks):
+        assert "6 Fargate vCPUs" in next(c for c in checks if c.name == "quota").detail
+    config["aws_batch"].update(runtime_cpu=8, runtime_memory=16384)
+    with opened(config) as backend, pytest.raises(Refused, match="Service Quotas"):
+        backend.prepare([])
+    with opened({}, backend="aws_batch") as backend:
+        assert backend.capacity.workers == 6
+
+
+def test_a_job_in_the_queue_is_known_to_wait(config, service, engine):
+    engine.fates = {0: "Host gone", 1: QUEUED}
+    with opened(config) as backend:
+        gone, waiting = submit(backend.executor(), 2)
+        deadline = time.monotonic() + 60
+        while not backend.is_queued(waiting):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        assert not backend.is_queued(gone)
 
 
 @pytest.mark.parametrize("name", ["aws_batch", "k8s"])

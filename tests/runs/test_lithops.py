@@ -30,7 +30,7 @@ from tests.harness import (
 )
 
 
-def test_a_run_with_two_follow_up_maps(scene, tmp_path):
+def test_a_run_with_two_follow_up_stages(scene, tmp_path):
     out = tmp_path / "out.zarr"
     plan = cli_json("plan", "--input", scene.source, "--output", out, *scene.flags)
     assert [(row["map"], row["tasks"]) for row in plan["maps"]] == [("0", 23), ("1", 3), ("2", 1)]
@@ -46,7 +46,7 @@ def test_a_run_with_two_follow_up_maps(scene, tmp_path):
         np.testing.assert_array_equal(level(out, entry["level"]), expected)
     assert store_bytes(out) == store_bytes(scene.clean)
     left = {path.name for path in (out / "_terrazarr").iterdir()}
-    assert left == {"manifest.json", "records", "stats.zarr"}
+    assert left == {"manifest.json", "committed", "listing", "records", "summaries", "stats.zarr"}
     found = cli_json("status", out)
     assert (found["state"], found["tasks_done"], found["tasks_total"]) == ("complete", 27, 27)
 
