@@ -159,8 +159,8 @@ class Storage(ABC):
     def close_fences(self, tokens: Iterable[str]) -> None:  # noqa: B027
         """Stop those runs from changing anything, and remove unfinished files."""
 
-    def folder_link(self) -> str | None:
-        """The key of a link to a folder, if there is any below the root."""
+    def folder_link(self, folders: Iterable[str] = ("",)) -> str | None:
+        """The key of a link to a folder, if there is one at, above or below any of `folders`."""
         return None
 
     def copy_from(self, source: Storage, key: str) -> None:

@@ -122,15 +122,17 @@ class LocalStorage(Storage):
                     if item.is_symlink():
                         yield Entry(key, 0, "broken link")
 
-    def folder_link(self) -> str | None:
-        folders = [""]
-        while folders:
-            path = self.url_of(prefix := folders.pop())
+    def folder_link(self, folders: Iterable[str] = ("",)) -> str | None:
+        waiting = list(folders)
+        for link in filter(None, map(self._link_in, waiting)):
+            return link
+        while waiting:
+            path = self.url_of(prefix := waiting.pop())
             with contextlib.suppress(Missing), _faults(path), os.scandir(path) as items:
                 for item in filter(os.DirEntry.is_dir, items):
-                    folders.append(f"{prefix}/{item.name}" if prefix else item.name)
+                    waiting.append(f"{prefix}/{item.name}" if prefix else item.name)
                     if item.is_symlink():
-                        return folders[-1]
+                        return waiting[-1]
         return None
 
     def _link_in(self, folder: str) -> str | None:

@@ -79,7 +79,8 @@ def test_nothing_is_changed_through_a_link(tmp_path, base, change):
     storage = fenced(tmp_path / "out")
     assert storage.folder_link() is None
     (tmp_path / "out/0").symlink_to(tmp_path / "outside")
-    assert storage.folder_link() == "0"
+    assert storage.folder_link() == storage.folder_link(["1", "0/empty"]) == "0"
+    assert storage.folder_link(["1"]) is None
     assert [entry.key for entry in storage.scan()] == ["0"]
     with pytest.raises(Fault, match="out/0 is a link"):
         CHANGES[change](storage, base)
