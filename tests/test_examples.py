@@ -36,3 +36,11 @@ def test_sparse_s3(bucket):
 def test_point_cloud(tmp_path):
     assert "200000 points" in example("point_cloud", tmp_path)
     assert np.nanmin(level(tmp_path / "subsidence.zarr", 1, "displacement")[-1]) < -30
+
+
+def test_reissue(tmp_path):
+    assert example("reissue", tmp_path).splitlines() == [
+        f"first edition: {2 * 2**20} valid pixels, 150 m on average",
+        f"updated in place: {3 * 2**20} valid pixels, 300 m on average",
+        f"a new edition beside it: {2 * 2**20} valid pixels, 400 m on average",
+    ]
