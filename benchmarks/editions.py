@@ -70,7 +70,12 @@ def reissue(arguments: argparse.Namespace, scratch: Path) -> Iterator[list[objec
         yield ["GDAL: the VRT's overviews alone", "", f"{built.seconds:.1f} s", "1.00"]
         like = [word for path in changed for word in ("--like", path)]
         fresh = measure("gdal", "raster", "overview", "refresh", *settings, *like, vrt)
-        yield ["… `overview refresh` of the last", "", f"{fresh.seconds:.1f} s", _share(fresh, built)]
+        yield [
+            "… `overview refresh` of the last",
+            "",
+            f"{fresh.seconds:.1f} s",
+            _share(fresh, built),
+        ]
 
 
 def _share(part: object, whole: object) -> str:

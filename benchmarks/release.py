@@ -32,7 +32,9 @@ def main() -> None:
             source = rasters.store(arguments.work, kind, arguments.side)
             flags = ["--workers", arguments.workers, *rasters.KINDS[kind].flags]
             # They take turns, and the first turn only warms the caches.
-            turns = [[_run(at, source, flags) for at in checkouts] for _ in range(arguments.repeats + 1)]
+            turns = [
+                [_run(at, source, flags) for at in checkouts] for _ in range(arguments.repeats + 1)
+            ]
             row: list[object] = [f"{kind} {arguments.side}²"]
             for name in ("seconds", "cpu_seconds"):
                 other, own = (

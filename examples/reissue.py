@@ -25,7 +25,9 @@ options = {"extent": (500_000, 4_979_520, 520_480, 5_000_000), "shard_size": 102
 def issue(row: int, col: int, height: int) -> None:
     place = Affine(10, 0, 500_000 + 10_240 * col, 0, -10, 5_000_000 - 10_240 * row)
     form = {"dtype": "int16", "nodata": -9999, "crs": "EPSG:32632", "compress": "deflate"}
-    with rasterio.open(tiles / f"{row}_{col}.tif", "w", "GTiff", 1024, 1024, 1, transform=place, **form) as file:
+    with rasterio.open(
+        tiles / f"{row}_{col}.tif", "w", "GTiff", 1024, 1024, 1, transform=place, **form
+    ) as file:
         file.write(np.full((1, 1024, 1024), height, "int16"))
 
 
@@ -43,5 +45,7 @@ issue(1, 1, 300)
 show("updated in place", to_geozarr(tiles, folder / "dem.zarr", update=True, **options))
 
 (tiles / "0_0.tif").unlink()
-beside = to_geozarr(tiles, folder / "dem-2.zarr", base=folder / "dem.zarr", overwrite=True, **options)
+beside = to_geozarr(
+    tiles, folder / "dem-2.zarr", base=folder / "dem.zarr", overwrite=True, **options
+)
 show("a new edition beside it", beside)
