@@ -12,6 +12,7 @@ from ..ledger import turns
 from ..ledger.ledger import STAGED, Ledger, LedgerId
 from ..ledger.manifest import FORMAT, Manifest
 from ..model.keys import MANIFEST
+from ..plan.estimate import TASKS_PER_COPY
 from ..plan.prepass import prepass_class
 from ..plan.stages import stages_of
 from ..storage import Storage
@@ -21,7 +22,6 @@ from .pending import records_of
 
 Copier = Callable[[LedgerId, Iterator[list[Any]]], None]
 """Has workers copy batches of an earlier edition's tasks: see `worker.copying`."""
-_TASKS_PER_COPY = 64
 
 
 class Beginning:
@@ -64,7 +64,7 @@ class Beginning:
             [*record, base.manifest.format > 1 and record.stage not in scratch]
             for record in records_of(base.ledger, stages)
         )
-        copier(ledger.id, iter(lambda: list(itertools.islice(records, _TASKS_PER_COPY)), []))
+        copier(ledger.id, iter(lambda: list(itertools.islice(records, TASKS_PER_COPY)), []))
         if base.ledger.storage.read_if_present(MANIFEST) != base.data:
             raise RunFailed(
                 f"{base.ledger.storage.url} was changed while it was copied: let its run finish, "

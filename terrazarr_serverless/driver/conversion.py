@@ -10,9 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import Fault, Refused, RunFailed, Transient
-from ..executors.scheduler import Pool, Scheduler
+from ..executors.pool import Pool
+from ..executors.scheduler import Scheduler
 from ..ledger import turns
 from ..ledger.ledger import STAGED, Ledger, LedgerId
+from ..ledger.manifest import Manifest
+from ..model.keys import HOME
 from ..options import Options
 from ..plan.budget import Budget
 from ..plan.capacity import Capacity
@@ -79,7 +82,7 @@ class Conversion:
         if self.earlier is None and self.base:
             self.earlier = existing.find_base(self.base.open(self._meter), spec)
         self._plan(spec)
-        if old and (link := self.storage.folder_link()):
+        if old and (link := self.storage.folder_link({HOME, *old.manifest.folders, *spec.folders})):
             raise Refused(
                 f"{self.storage.url_of(link)} is a link to a folder, through which a run would "
                 "write or delete outside the output: remove the link."
@@ -87,9 +90,14 @@ class Conversion:
         self.is_complete = bool(old and old.is_complete and self._is_same_turn and not self.pending)
         if self.earlier and self.pending:
             require_memory(self.plan, self.capacity)
-        share = len(self.pending) / max(self.tasks_total, 1)
         self.budget = Budget(
-            self.plan, self.plan.stages, self.output, self.capacity, self.options, share
+            self.plan,
+            self.pending.tasks,
+            self.output,
+            self.capacity,
+            self.options,
+            replaces=self.earlier is not None,
+            base=self.base if self.copies_base else None,
         )
         for notice in self.plan.notices:
             log.warning(notice)
@@ -125,9 +133,9 @@ class Conversion:
         if is_resumed:
             existing.require_unchanged(earlier, self.plan, self.pending)
             if earlier.is_complete and earlier.manifest.format == 1:
-                self.pending = Pending({})
+                self.pending = Pending({s: s.wanted & False for s in self.plan.stages})
 
-    def _add_notices(self, earlier: Any) -> None:
+    def _add_notices(self, earlier: Manifest) -> None:
         notices = list(self.plan.notices)
         if earlier.format == 1:
             notices.append(

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..driver.pending import Record, objects_of
 from ..errors import Fault, Refused, RunFailed
-from ..executors.scheduler import Pool, Scheduler, Work
+from ..executors.pool import Pool
+from ..executors.scheduler import Scheduler, Work
 from ..ledger.ledger import Ledger, LedgerId, read_manifest
 from ..ledger.manifest import Manifest
 from ..model.keys import ROOT, Written, join

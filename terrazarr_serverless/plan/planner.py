@@ -161,9 +161,7 @@ def format_1_plan(spec: OutputSpec, output: Location, capacity: Capacity, run: M
     """The plan that resumes a run of format 1 as such. Its manifest is never written."""
     parts, files = [], dict[str, int]()
     for part, layer in zip(run.parts, spec.layers, strict=True):
-        steps = zip(layer.outputs, _steps(part.layer), strict=True)
-        outputs = tuple(replace(output, sample_step=step) for output, step in steps)
-        parts.append(replace(part, layer=replace(layer, outputs=outputs)))
+        parts.append(replace(part, layer=replace(layer, outputs=part.layer.outputs)))
     found = tuple(
         occupancy(part.layer, part.windows, raster, Lister(1, files), None)
         for part, raster in zip(parts, spec.rasters, strict=True)
