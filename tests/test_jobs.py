@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from terrazarr_serverless.bulk.jobs_file import read_jobs
 from terrazarr_serverless.errors import Refused
@@ -15,7 +16,7 @@ from terrazarr_serverless.executors.scheduler import Pool, Scheduler, Work
 from terrazarr_serverless.executors.session import workers
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.plan.capacity import Capacity
-from tests.harness import COMMAND, cli, convert, store_bytes, write_zarr
+from tests.harness import COMMAND, cli, convert, level, store_bytes, write_zarr
 
 SMALL = ("--chunk-size", 16, "--shard-size", 32, "--workers", 2)
 VALUES = np.arange(64 * 64, dtype="int16").reshape(64, 64)
@@ -145,6 +146,25 @@ def test_one_failure_stops_no_other_and_a_resume_does_what_is_missing(tmp_path):
     for number, method in ((0, "mean"), (3, "max"), (6, "sum")):
         convert(good, tmp_path / method, chunk_size=16, shard_size=32, method=method)
         assert store_bytes(tmp_path / f"o{number}") == store_bytes(tmp_path / method)
+
+
+def test_updates_and_editions_as_columns(tmp_path):
+    sources = [write_zarr(tmp_path / name, VALUES, chunks=(32, 32)) for name in "ab"]
+    rows = [{"input": source, "output": f"{source}.zarr", "update": True} for source in sources]
+
+    def run(rows, *flags):
+        return cli("run", "--jobs", jobs_file(tmp_path, rows), *SMALL, *flags, "--json")
+
+    assert json.loads(run(rows).stdout)["states"] == {"done": 2}
+    zarr.open_array(f"{sources[1]}/data")[0, 0] = 99
+    done = run([*rows, {"input": tmp_path / "none", "output": tmp_path / "o", "update": True}])
+    states = [job["state"] for job in json.loads(done.stdout)["jobs"]]
+    assert states == ["complete", "done", "refused"]
+    assert "1 of 3 jobs did not finish. The same command" in done.stderr
+    edition = {"input": sources[1], "output": tmp_path / "new", "base": f"{sources[1]}.zarr"}
+    (job,) = json.loads(run([edition | {"publish": True}]).stdout)["jobs"]
+    assert job["state"] == "done" and Path(job["page"].removeprefix("file://")).is_file()
+    assert level(tmp_path / "new", 0)[0, 0] == level(edition["base"], 0)[0, 0] == 99
 
 
 def test_max_cost_holds_for_the_sum(tmp_path, bucket, s3_server):

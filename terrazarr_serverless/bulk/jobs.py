@@ -18,6 +18,7 @@ from ..driver.conversion import Conversion, Report
 from ..errors import Refused, explained
 from ..executors.scheduler import Pool
 from ..plan.capacity import Capacity
+from ..publish import after_run, before_run
 from ..storage.base import REQUEST_THREADS
 from .jobs_file import Job
 
@@ -29,6 +30,8 @@ current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
 _MOST_AT_ONCE = 64
 """Each holds a plan and an executor. The driver's one core could not serve many more."""
 _STOP_SECONDS = 2.0
+_PUBLISHING = threading.Lock()
+"""Matplotlib, which draws the thumbnail, is not safe in threads."""
 
 Facts = dict[str, Any]
 Watcher = Callable[["Result"], None]
@@ -72,8 +75,12 @@ def run_all(
     def run(job: Job) -> tuple[str, Facts]:
         conversion = Conversion(job.input, job.output, job.options, pool.backend.capacity)
         pool.raise_if_cancelled()
+        settings = before_run(conversion.output, job.options)
         report = conversion.run(pool)
-        return "complete" if report.was_complete else "done", facts_of(report)
+        with _PUBLISHING:
+            page = after_run(conversion.output, settings)
+        facts = facts_of(report) | ({"page": page} if page else {})
+        return "complete" if report.was_complete else "done", facts
 
     # A job holds no worker while it is planned or committed, so there are more jobs than workers.
     at_once = min(2 * pool.backend.capacity.workers, _MOST_AT_ONCE)

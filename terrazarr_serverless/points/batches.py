@@ -88,8 +88,10 @@ class Point(NamedTuple):
     """Over the variable's channels, NaN where not valid."""
 
 
-def nearest_point(storage: Storage, variable: str, x: float, y: float) -> Point | None:
-    """The nearest point in the cell of (x, y) and its eight neighbours; of equals, the first."""
+def nearest_point(
+    storage: Storage, variable: str, x: float, y: float, reach: int = 1
+) -> Point | None:
+    """The nearest point in the cell of (x, y) or within `reach` cells of it; of equals, the first."""
     manifest = read_manifest(storage)
     layers = [part.layer for part in manifest.parts] if manifest else []
     layer = next((layer for layer in layers if layer.outputs[0].name == variable), None)
@@ -99,7 +101,7 @@ def nearest_point(storage: Storage, variable: str, x: float, y: float) -> Point 
     measures = cloud.ruler.measure(np.array([x]), np.array([y]))
     row, col = (math.floor(at[0]) - first for at, first in zip(measures, cloud.origin, strict=True))
     axes = zip((row, col), cloud.size, strict=True)
-    near = tuple(range(max(at - 1, 0), min(at + 2, size)) for at, size in axes)
+    near = tuple(range(max(at - reach, 0), min(at + reach + 1, size)) for at, size in axes)
     if not all(near):
         return None
     wanted = [cloud.buckets.number(position) for position in cloud.buckets.touching(near)]
@@ -110,7 +112,9 @@ def nearest_point(storage: Storage, variable: str, x: float, y: float) -> Point 
         for number, span in batch.spans.items():
             top, left = (at * cloud.bucket for at in cloud.buckets.position(number))
             down, across = np.divmod(batch.read(CELL, span).astype(np.int64), cloud.bucket)
-            hits = np.flatnonzero((abs(top + down - row) <= 1) & (abs(left + across - col) <= 1))
+            hits = np.flatnonzero(
+                (abs(top + down - row) <= reach) & (abs(left + across - col) <= reach)
+            )
             if hits.size:
                 xs, ys = batch.read(X, span)[hits], batch.read(Y, span)[hits]
                 best = int((distances := np.hypot(xs - x, ys - y)).argmin())
