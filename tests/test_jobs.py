@@ -233,7 +233,7 @@ def test_a_job_that_breaks_off_gives_its_workers_back():
         with pytest.raises(OSError):
             next(scheduler.map(dict, works()))
         scheduler.close()
-        assert [pool.slots.acquire(blocking=False) for _ in range(5)] == [True] * 4 + [False]
+        assert [pool.take_slot() for _ in range(5)] == [True] * 4 + [False]
 
 
 def test_the_advice_after_a_failure_does_not_add_resume_to_overwrite(tmp_path):

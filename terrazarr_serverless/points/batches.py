@@ -91,7 +91,7 @@ class Point(NamedTuple):
 def nearest_point(
     storage: Storage, variable: str, x: float, y: float, reach: int = 1
 ) -> Point | None:
-    """The nearest point in the cell of (x, y) or within `reach` cells of it; of equals, the first."""
+    """The nearest point within `reach` cells of that of (x, y); of equals, the first."""
     manifest = read_manifest(storage)
     layers = [part.layer for part in manifest.parts] if manifest else []
     layer = next((layer for layer in layers if layer.outputs[0].name == variable), None)

@@ -49,7 +49,8 @@ class Cells:
 
     def add(self, channel: int, cells: np.ndarray, values: np.ndarray) -> None:
         own, counts, method = self._values[channel], self._counts[channel], self._method
-        values = np.ones(len(cells)) if method == "count" else values.astype(own.dtype, copy=False)
+        # `ufunc.at` is quick only for an aligned array of NumPy's own dtype, so this is a copy.
+        values = np.ones(len(cells)) if method == "count" else values.astype(own.dtype)
         if method == "first":
             new = np.flatnonzero(~counts[cells])
             firsts, at = np.unique(cells[new], return_index=True)

@@ -40,6 +40,7 @@ class Packing:
 def transformer(source: str, target: str) -> Any:
     import pyproj
 
+    pyproj.network.set_network_enabled(False)
     return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 

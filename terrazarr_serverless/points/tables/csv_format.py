@@ -51,7 +51,9 @@ def _headings(line: bytes, delimiter: str, url: str) -> list[str]:
 
 def _dialect(file: TableFile, wanted: Wanted) -> tuple[Dialect, tuple[str, str]]:
     """The headings are the first line that names the positions: a title may stand above it."""
-    head, start, fullest = file.span(0, _HEAD_BYTES), 0, [""]
+    head, start, fullest = file.span(0, _HEAD_BYTES), 0, list[str]()
+    if not head.strip():
+        raise Refused(f"{file.url} is empty: remove it, or write it again.")
     if b"\0" in head:
         raise Refused(
             f"{file.url} is not Parquet, LAS or UTF-8 text: unpack it, or save it as CSV UTF-8."
@@ -198,7 +200,7 @@ def describe(file: TableFile, wanted: Wanted) -> Table:
             if heading not in table.faulty:
                 table.faulty[heading] = (
                     f"The column {heading!r} of {file.url} holds {_first_wrong(cells, dialect)!r}, "
-                    "which is no plain number: write it as 1234.5, or leave the cell empty"
+                    "which is no plain number: write all as 1234.5, or leave the cell empty"
                 )
             if heading in positions:
                 raise Refused(f"{table.faulty[heading]}.")

@@ -81,6 +81,9 @@ def dated(heading: str) -> tuple[str, datetime.datetime] | None:
             f"The heading {heading!r} may have its day or its month first: write dates as "
             "2020-01-31 or 20200131."
         )
+    # A spreadsheet may have taken 20200101 for a number.
+    if re.fullmatch(r"\d\d,?\d{3},?\d{3}(\.0+)?", heading):
+        heading = heading.partition(".")[0].replace(",", "")
     if not (match := _DATE.fullmatch(heading)):
         return None
     fields = ("year", "month", "day", "hour", "minute", "second")
