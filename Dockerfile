@@ -14,7 +14,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY terrazarr_serverless /source/terrazarr_serverless
 # s3fs pins an old botocore. Left alone, pip would try each boto3 in turn to find its match.
 RUN pip install --no-cache-dir s3fs \
-    && pip install --no-cache-dir "/source[image]" ${REQUIREMENTS} \
+    && pip install --no-cache-dir "/source[image,points]" ${REQUIREMENTS} \
         "boto3==$(python3 -c 'import botocore; print(botocore.__version__)')"
 
 # Lithops starts a Kubernetes pod with this file, in place of the entry point.

@@ -19,14 +19,15 @@ from dataclasses import asdict
 from typing import Any
 
 import lithops
-import numpy as np
 from lithops.storage import utils as keys
 
+from terrazarr_serverless.driver.conversion import Conversion
 from terrazarr_serverless.executors import compat
 from terrazarr_serverless.executors.aws_lambda import AwsLambda
 from terrazarr_serverless.executors.base import Backend
-from terrazarr_serverless.ledger.ledger import Ledger
+from terrazarr_serverless.ledger.ledger import Ledger, LedgerId
 from terrazarr_serverless.ledger.parcel import ParcelWriter, Summary
+from terrazarr_serverless.model import jsonio
 from terrazarr_serverless.pixels.statistics import Moments
 from terrazarr_serverless.plan.capacity import Capacity
 from terrazarr_serverless.worker.protocol import Outcome
@@ -71,8 +72,6 @@ class Fleet(Backend):
 
     wave, batch = AwsLambda.wave, AwsLambda.batch
     poll_seconds, start_seconds = AwsLambda.poll_seconds, AwsLambda.start_seconds
-    ledger: Ledger
-    last_stage: str
 
     def __init__(self, workers: int, seconds: float, latency: float) -> None:
         self.capacity = Capacity("aws_lambda", workers, 2**31, 900)
@@ -146,19 +145,23 @@ class Fleet(Backend):
             bucket.folder(key)[key] = json.dumps(status).encode()
 
     def _work(self, call: dict[str, Any]) -> None:
-        ledger, task = self.ledger, (call["map"], call["task"])
-        if call["map"] == self.last_stage:
-            parcel = ParcelWriter(ledger.storage, ledger.parcel_key(*task))
-            parcel.add_summary(Summary(Moments(), [np.empty(0, "float32")], None, 0, 0))
+        ledger = Ledger(self._output.open(), jsonio.load(LedgerId, call["ledger"]))
+        task = call["task"]["kind"]["name"], call["task"]["name"]
+        if task[0] == self._last_stage:
+            parcel = ParcelWriter(ledger.storage, ledger.summary_key(*task))
+            parcel.add_summary(Summary(Moments(), {}, None, 0, 0))
             parcel.seal()
             parcel.upload.commit()
         # Most records are links to an earlier one: writing each would starve the driver's threads.
         path = ledger.storage.url_of(ledger.record_key(*task, call["digest"]))
-        if original := self._originals.get(batch := (call["map"], call["task"] // 1000)):
+        if original := self._originals.get(batch := (task[0], call["task"]["cell"] // 1000)):
             os.link(original, path)
         else:
             ledger.write_record(*task, call["digest"], [], _USAGE)
             self._originals[batch] = path
+
+    def serve(self, conversion: Conversion) -> None:
+        self._output, self._last_stage = conversion.output, conversion.plan.stages[-1].name
 
     def close(self) -> None:
         self._closed = True

@@ -30,7 +30,7 @@ def main() -> None:
             ["raster", "window, shards", "tasks", "requests a task", "no delay", "30 ms", "ratio"],
             (row for kind in arguments.kinds for row in rows(server, kind)),
         )
-    say(f"\nMean time of a task of map 0, S3 to S3 on {server.kind}, both through the proxy.")
+    say(f"\nMean time of a window's task, S3 to S3 on {server.kind}, both through the proxy.")
 
 
 if __name__ == "__main__":

@@ -21,9 +21,11 @@ from pathlib import Path
 import psutil
 
 from terrazarr_serverless.driver.conversion import Conversion
+from terrazarr_serverless.driver.execution import Step
 from terrazarr_serverless.errors import RunFailed
-from terrazarr_serverless.executors.scheduler import Pool
+from terrazarr_serverless.executors.pool import Pool
 from terrazarr_serverless.options import Options
+from terrazarr_serverless.plan.stages import WINDOWS
 from terrazarr_serverless.storage import Location
 
 from . import rasters, s3
@@ -74,7 +76,7 @@ def _simulated(source: Path, output: Path, fleet: Fleet) -> Iterator[tuple[Conve
     # The planner is told of local workers, as it lets no others write to a local ledger.
     local = replace(fleet.capacity, backend="localhost")
     conversion = Conversion(source, output, Options(window_shards=1), local)
-    fleet.ledger, fleet.last_stage = conversion.ledger, conversion.maps[-1].name
+    fleet.serve(conversion)
     with contextlib.closing(fleet):
         yield conversion, Pool(fleet)
 
@@ -117,9 +119,9 @@ def flat_out(source: Path, output: Path) -> list[Row]:
     fleet.poll_seconds /= 5
     marks: list[tuple[int, float, int]] = []
 
-    def mark(name: str, done: int, total: int) -> None:
-        if name == "0" and done >= len(marks) * total // 5:
-            marks.append((done, time.process_time(), process.memory_info().rss))
+    def mark(step: Step) -> None:
+        if step.title == WINDOWS.title and step.done >= len(marks) * step.total // 5:
+            marks.append((step.done, time.process_time(), process.memory_info().rss))
 
     with _simulated(source, output, fleet) as (conversion, pool):
         report = conversion.run(pool, mark)

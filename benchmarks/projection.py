@@ -1,35 +1,46 @@
-"""Projected time and dollars at 1,000 Lambda workers, for two conversions that terrazarr publishes.
+"""Projected time and dollars on AWS, for two conversions that terrazarr publishes and a reissue.
 
-Nothing here runs on AWS, and neither raster is read.
+Nothing here runs on AWS, and neither raster is read. A task is measured on a synthetic sample, and
+the real scheduler then runs the planner's tasks on a simulated clock, against S3's first rates.
 """
 
 import argparse
 import math
 import statistics
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.plan.budget import Budget
 from terrazarr_serverless.plan.capacity import Capacity
-from terrazarr_serverless.plan.planner import new_plan
+from terrazarr_serverless.plan.digests import gathered
+from terrazarr_serverless.plan.estimate import estimate, estimate_copies
+from terrazarr_serverless.plan.planner import Plan, new_plan
 from terrazarr_serverless.plan.prices import Prices
 from terrazarr_serverless.plan.spec import make_spec
-from terrazarr_serverless.plan.stages import stages_of
 from terrazarr_serverless.plan.task_grid import FAN_IN
 from terrazarr_serverless.sources.detect import describe
 from terrazarr_serverless.storage import Location
+from tests.executors.simulation import S3_RATES, Service
 
 from . import rasters, s3
 from .common import parser_for, say, table
 
 _LAMBDA = Capacity("aws_lambda", workers=1000, memory_bytes=2**31, seconds=900)
+_BATCH = Capacity("aws_batch", workers=256, memory_bytes=2**32, seconds=1800, network="nat")
+_OUTPUT = Location.parse(f"{s3.BUCKET}/never-written")
 _BILLED_SECONDS = 0.3
 """Of each call, beside its task: Lithops' own requests and its fork."""
-_ROUND_SECONDS = 2.0
-"""From one task's end to the start of the next on that worker."""
 _DRIVER_SECONDS = 30.0
-"""Listing, planning, the probe with its cold start, and the commit."""
+"""Listing, planning, the trial with its cold start, and the commit."""
+_COPY_SECONDS = 30.0
+"""Of one call that copies from a base."""
+
+Usage = dict[str, float]
+"""One task's requests, bytes and `task_seconds`."""
 
 
 class Case(NamedTuple):
@@ -47,15 +58,12 @@ CASES = (
 )
 
 
-def project(case: Case, server: s3.S3Server, arguments: argparse.Namespace) -> list[object]:
-    work, output = arguments.work, Location.parse(f"{s3.BUCKET}/never-written")
-    options = Options(chunk_size=case.chunk, shard_size=case.shard, nodata=0)
-    whole = rasters.listed_only(work, case.kind, case.shape, case.shard)
-    plan = new_plan(make_spec(describe(whole, options), options), output, _LAMBDA)
-    maps, window = stages_of(plan.manifest), plan.manifest.parts[0].windows.side
-
+def measured(
+    case: Case, window: int, server: s3.S3Server, arguments: argparse.Namespace
+) -> tuple[Usage, Usage]:
+    """The mean task of a window, and of a follow-up stage."""
     side = max(2 * window, arguments.side)
-    sample = rasters.repeated(work, case.kind, arguments.side, (side, side))
+    sample = rasters.repeated(arguments.work, case.kind, arguments.side, (side, side))
     url = f"{s3.BUCKET}/{sample.name}"
     server.put(sample, url)
     for row in filter(lambda row: row.is_symlink(), (sample / "data/c").iterdir()):
@@ -69,46 +77,110 @@ def project(case: Case, server: s3.S3Server, arguments: argparse.Namespace) -> l
     later = {
         name: statistics.mean(t[name] for t in tasks["1"]) * FAN_IN**2 / children for name in first
     }
+    return first, later
 
+
+def projected(
+    plan: Plan, capacity: Capacity, stages: list[tuple[int, Usage]], slowdown: float
+) -> list[str]:
+    """Time, GB-seconds and dollars of stages with so many tasks of that usage."""
     counts = Counter(lists=plan.occupancies[0].stored_objects / 1000)
-    wall, billed = _DRIVER_SECONDS, 0.0
-    for grid in maps:
-        each = first if grid.name == "0" else later
-        seconds = each["task_seconds"] * arguments.slowdown + _BILLED_SECONDS
-        wall += math.ceil(len(grid) / _LAMBDA.workers) * (seconds + _ROUND_SECONDS)
-        billed += len(grid) * seconds
-        counts.update({name: amount * len(grid) for name, amount in each.items()})
-    calls = sum(map(len, maps))
-    used = Budget(plan, maps, output, _LAMBDA, options, 1).spent(counts, calls, billed)
-    return [
-        case.name,
-        f"{len(maps[0]):,} of {window}², {calls - len(maps[0]):,} later",
-        f"{first['task_seconds']:.2f} s, {first['gets']:.0f} GET, {first['puts']:.0f} PUT",
-        f"{wall:.0f} s",
-        f"{used['gb_seconds']:,.0f}",
-        f"${used['cost_usd']:.2f}",
-        case.published,
-    ]
+    wall, billed, calls = _DRIVER_SECONDS, 0.0, 0
+    delay = Prices.container_start_seconds if capacity.starts_containers else 0.5
+    for tasks, each in stages:
+        seconds = each["task_seconds"] * slowdown + _BILLED_SECONDS
+        requests = {name: each[name] for name in S3_RATES}
+        service = Service(capacity.workers, seconds, requests, delay=delay)
+        service.start_seconds = math.inf
+        scheduler, failed = service.run(tasks)
+        assert not failed
+        wall, billed = wall + service.now, billed + scheduler.billed_seconds
+        calls += scheduler.invocations
+        counts.update({name: service.served[name] for name in S3_RATES})
+        counts.update({name: tasks * each.get(name, 0) for name in ("bytes_read", "bytes_written")})
+    used = Budget(plan, {}, _OUTPUT, capacity, Options()).spent(counts, calls, billed)
+    sizes = " + ".join(f"{n:,}" for n in (stages[0][0], sum(n for n, _ in stages[1:])))
+    return [sizes, f"{wall:.0f} s", f"{used['gb_seconds']:,.0f}", f"${used['cost_usd']:.2f}"]
+
+
+def reissue(plan: Plan, first: Usage, later: Usage) -> list[tuple[int, Usage]]:
+    """One window in a hundred has changed, scattered, which makes the most follow-up tasks."""
+    changed = np.zeros(plan.stages[0].grids[0].shape, bool)
+    changed.flat[np.random.default_rng(0).choice(changed.size, changed.size // 100, False)] = True
+    pending = {}
+    for stage in plan.stages:
+        pending[stage], changed = changed.ravel(), gathered(np.logical_or, changed)
+    stages = []
+    for stage, flags in pending.items():
+        each, tasks = dict(later if stage.kind.depth else first), int(flags.sum())
+        # The reads that only an update makes are those that `plan` adds for it.
+        own = {other: f & (other is stage) for other, f in pending.items()}
+        gets = [estimate(plan, own, _LAMBDA, replaces)["gets"] for replaces in (False, True)]
+        more = 1 + (gets[1] - gets[0]) / tasks / each["gets"]
+        each["gets"] *= more
+        each["task_seconds"] *= more if stage.kind.depth else 1
+        stages.append((tasks, each))
+    return stages
+
+
+def project(
+    case: Case, seconds: float | None, server: s3.S3Server, arguments: argparse.Namespace
+) -> Iterator[list[object]]:
+    options = Options(chunk_size=case.chunk, shard_size=case.shard, nodata=0)
+    whole = rasters.listed_only(arguments.work, case.kind, case.shape, case.shard)
+    spec = make_spec(describe(whole, options), options)
+    plan = new_plan(spec, _OUTPUT, _LAMBDA)
+    window = plan.manifest.parts[0].windows.side
+    first, later = measured(case, window, server, arguments)
+    if seconds:
+        later["task_seconds"] *= seconds / first["task_seconds"]
+        first["task_seconds"] = seconds
+
+    def row(name: str, plan: Plan, on: Capacity, stages: list[tuple[int, Usage]]) -> list[object]:
+        each = stages[0][1]
+        task = f"{each['task_seconds']:.2f} s, {each['gets']:.0f} GET, {each['puts']:.0f} PUT"
+        return [f"{case.name}, {name}", task, *projected(plan, on, stages, arguments.slowdown)]
+
+    def all_of(plan: Plan) -> list[tuple[int, Usage]]:
+        scale = (plan.manifest.parts[0].windows.side / window) ** 2
+        each = {name: amount * scale for name, amount in first.items()}
+        return [(len(stage), later if stage.kind.depth else each) for stage in plan.stages]
+
+    yield [*row("Lambda", plan, _LAMBDA, all_of(plan)), case.published]
+    if case is CASES[0]:
+        batch = new_plan(spec, _OUTPUT, _BATCH)
+        yield [*row("Batch", batch, _BATCH, all_of(batch)), ""]
+        return
+    stages = reissue(plan, first, later)
+    yield [*row("1 % by `--update`", plan, _LAMBDA, stages), ""]
+    copies = estimate_copies(plan)
+    each = {name: copies[name] / copies["tasks"] for name in S3_RATES}
+    stages.append((int(copies["tasks"]), each | {"task_seconds": _COPY_SECONDS}))
+    yield [*row("1 % by `--base`", plan, _LAMBDA, stages), ""]
 
 
 def main() -> None:
     parser = parser_for(__doc__)
     add = parser.add_argument
     add("--side", type=int, default=16384, help="of the synthetic samples: a multiple of 8192")
-    add("--slowdown", type=float, default=1.5, help="a task's time on Lambda, over its time here")
+    add("--slowdown", type=float, default=1.5, help="a task's time on AWS, over its time here")
+    add("--task-seconds", type=float, nargs=2, help="of each case, in place of those measured")
     arguments = parser.parse_args()
-    headings = ["conversion", "tasks", "a task, measured here", "projected time", "GB-seconds"]
+    headings = ["conversion", "a window's task here", "tasks", "time", "GB-seconds", "cost"]
     with s3.server(arguments.work) as server:
-        rows = (project(case, server, arguments) for case in CASES)
-        table([*headings, "projected cost", "terrazarr, as published"], rows)
+        cases = zip(CASES, arguments.task_seconds or (None, None), strict=True)
+        rows = (row for case, seconds in cases for row in project(case, seconds, server, arguments))
+        table([*headings, "terrazarr, as published"], rows)
     say(
-        "\nProjections. The windows and tasks are the planner's for 1,000 x86 workers of 2 GiB. A "
-        f"task's time and requests are the mean on a synthetic sample, S3 to S3 on {server.kind} "
-        "with 30 ms a request. Assumed: every window holds data like the sample's, though both "
-        "rasters are mostly sea; the global WSF is uint8, 188×490 shards; a task takes "
-        f"{arguments.slowdown:g} times as long on Lambda, plus {_BILLED_SECONDS} s billed; each "
-        f"map runs in rounds of 1,000 with {_ROUND_SECONDS:g} s between them; the driver takes "
-        f"{_DRIVER_SECONDS:g} s; S3 does not throttle; one region; the prices of {Prices.date}."
+        "\nProjections. The tasks are the planner's, for 1,000 x86 Lambda workers of 2 GiB, or 256 "
+        "Fargate workers of 4 GiB behind a NAT gateway. A task's time and requests are the mean "
+        f"on a synthetic sample, S3 to S3 on {server.kind} with 30 ms a request; on Batch they are "
+        "scaled to its larger windows. Assumed: every window holds data like the sample's, though "
+        "both rasters are mostly sea; the global WSF is uint8, 188×490 shards; a task takes "
+        f"{arguments.slowdown:g} times as long on AWS, ± 50 %, plus {_BILLED_SECONDS} s billed; "
+        f"source and output share {S3_RATES['gets']:,} GET and {S3_RATES['puts']:,} PUT a second, "
+        f"and S3 never scales; a call that copies takes {_COPY_SECONDS:g} s here; the driver takes "
+        f"{_DRIVER_SECONDS:g} s; one region; the prices and start-up times of {Prices.date}."
     )
 
 

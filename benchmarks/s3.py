@@ -77,7 +77,7 @@ def tasks_behind_proxy(
 ) -> dict[str, list[dict[str, Any]]]:
     """Convert S3 to S3 with one worker, which leaves a core to the server and the proxy.
 
-    Returns the usage that each task recorded, for maps 0 and 1.
+    Returns the usage that each task recorded, for stages 0 and 1.
     """
     with proxy(running, delay) as endpoint, tempfile.TemporaryDirectory() as copy:
         output = f"{BUCKET}/{Path(copy).name}"

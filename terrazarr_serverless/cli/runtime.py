@@ -37,7 +37,7 @@ def command() -> None:
 @json_option
 @reporting
 def build_command(architecture: str, python: str, output: Path, as_json: bool) -> None:
-    """Build the Lambda zip, for zarr and GeoTIFF sources. It needs pip, and no Docker."""
+    """Build the Lambda zip, which reads rasters by URL. It needs pip, and no Docker."""
     from ..deploy.build import build
 
     built = build(Target(python, architecture), output.expanduser())

@@ -73,7 +73,7 @@ def _assemble(target: Target, root: Path, scratch: Path) -> None:
     else:
         log.warning(
             f"rasterio has no wheel for Lambda's Python {target.python} on {target.architecture}, "
-            "so this zip reads zarr only. For GeoTIFF use x86_64, or Python 3.12 or later."
+            "so this zip reads only zarr and NetCDF, and cannot warp: use x86_64 or Python 3.12."
         )
     shutil.copytree(_PACKAGE, root / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     _prune(root)

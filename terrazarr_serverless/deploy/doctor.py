@@ -25,7 +25,12 @@ from ..worker.probe import probe
 State = Literal["ok", "warning", "failed"]
 Finding = tuple[State, str]
 
-_SOURCES = {"zarr": "zarr", "rasterio": "GeoTIFF", "h5py": "NetCDF-4", "xarray": "lazy xarray"}
+_SOURCES = {
+    "zarr": "zarr, NetCDF",
+    "rasterio": "GeoTIFF and GDAL's formats",
+    "h5py": "NetCDF-4 with any filter",
+    "xarray": "lazy xarray",
+}
 _FEW_WORKERS = 100
 
 

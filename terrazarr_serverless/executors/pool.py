@@ -21,7 +21,6 @@ class Pool:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.pace = Pace(backend.capacity.workers + backend.queued)
-        self.slots = threading.Semaphore(self.pace.most)
         self.cancelled = threading.Event()
         self._preparing, self._lending = threading.Lock(), threading.Lock()
         self._passed: list[frozenset[str]] = []
@@ -30,12 +29,10 @@ class Pool:
 
     def take_slot(self) -> bool:
         """Claim a worker for one call, if one is free and the pace allows it."""
-        return self.pace.take() and self.slots.acquire()
+        return self.pace.take()
 
     def free_slots(self, slots: int) -> None:
-        if slots:
-            self.slots.release(slots)
-            self.pace.give_back(slots)
+        self.pace.give_back(slots)
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled.is_set():

@@ -37,17 +37,14 @@ class Budget:
     def __init__(
         self,
         plan: Plan,
-        pending: Mapping[Stage, np.ndarray] | Any,
+        pending: Mapping[Stage, np.ndarray],
         output: Location,
         capacity: Capacity,
         options: Options,
-        share: float = 1,
         *,
         replaces: bool = False,
         base: Location | None = None,
     ) -> None:
-        if not isinstance(pending, Mapping):
-            pending = {stage: stage.wanted & bool(share) for stage in pending}
         self._plan, self._pending, self._replaces, self._base = plan, pending, replaces, base
         self._output, self._capacity, self._most = output, capacity, options.max_cost
         self._source = plan.spec.read[0].layout.location or output

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 
 from tests.aws_lambda import faults
 from tests.aws_lambda.cloud import SMALL_SHARDS, write_geotiff
@@ -15,6 +16,14 @@ def succeed(done):
     return json.loads(done.stdout)
 
 
+def plan_and_run(cloud, *arguments):
+    """What each reports, and the requests of the run's driver and workers as S3 saw them."""
+    planned = succeed(cloud.cli("plan", *arguments))
+    cloud.function.s3_log.clear()
+    reported = succeed(cloud.cli("run", *arguments))
+    return planned, reported, Counter(kind for kind, _ in cloud.function.s3_log)
+
+
 class Conversion:
     def __init__(self, cloud, windows):
         self.cloud = cloud
@@ -25,6 +34,9 @@ class Conversion:
     @property
     def arguments(self):
         return ("--input", self.source, "--output", self.output, *SMALL_SHARDS, "--json")
+
+    def plan_and_run(self):
+        return plan_and_run(self.cloud, *self.arguments)
 
     def spoil_every_fifth(self):
         # A killed worker is noticed only after the first time, a lost event after the second.

@@ -95,7 +95,9 @@ def test_a_worker_is_tried_with_its_own_rights(cloud, tmp_path):
     done = cloud.cli("doctor", *places, "--json")
     checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
     assert (done.returncode, {check["state"] for check in checks.values()}) == (0, {"ok"}), checks
-    assert checks["versions"]["detail"].endswith("workers read zarr, GeoTIFF")
+    assert checks["versions"]["detail"].endswith(
+        "workers read zarr, NetCDF, GeoTIFF and GDAL's formats"
+    )
 
     cloud.function.synchronous_fault = faults.Denied
     done = cloud.cli("doctor", *places)

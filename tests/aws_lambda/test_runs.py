@@ -64,6 +64,16 @@ def test_status_during_a_run_and_a_resume_after_the_driver_is_killed(cloud):
     assert conversion.remote_objects() == conversion.local_objects()
 
 
+def test_the_requests_that_s3_sees_are_those_planned(cloud):
+    conversion = Conversion(cloud, windows=3)
+    cloud.config["aws_lambda"]["poll_seconds"] = 1
+    planned, reported, seen = conversion.plan_and_run()
+    assert planned["invocations"] == reported["invocations"] == len(cloud.function.payloads)
+    for kind in ("gets", "puts"):
+        assert planned["requests"][kind] == pytest.approx(seen[kind], rel=0.2), kind
+        assert reported["requests"][kind] == pytest.approx(seen[kind], rel=0.2), kind
+
+
 def test_faults_that_would_recur_are_reported_and_not_retried_blindly(cloud):
     conversion = Conversion(cloud, windows=2)
     # A kill may be chance, so that task gets one more try.
@@ -85,16 +95,18 @@ def test_a_run_stops_early_when_its_first_tasks_all_fail_alike(cloud):
     assert len(cloud.function.faults) <= 16
 
 
-def test_xarray_and_zarr_sources_are_converted_unless_the_zip_cannot_read_them(cloud, tmp_path):
+def test_sources_are_converted_unless_the_zip_cannot_read_them(cloud, tmp_path):
     values = np.arange(300 * 200, dtype="int32").reshape(300, 200)
     data = xr.Dataset({"v": (("y", "x"), values)}, {"y": -np.arange(300.0), "x": np.arange(200.0)})
     data.to_netcdf(tmp_path / "in.nc", engine="h5netcdf", encoding={"v": {"zlib": True}})
+    data.to_netcdf(tmp_path / "lzf.nc", engine="h5netcdf", encoding={"v": {"compression": "lzf"}})
     data.to_zarr(tmp_path / "in.zarr", consolidated=False)
     script = tmp_path / "convert.py"
     script.write_text(
         "import xarray as xr, terrazarr_serverless as tz\n"
         f"lazy = xr.open_zarr('{cloud.data}/in.zarr', consolidated=False) + 0\n"
-        f"sources = [lazy, '{cloud.data}/in.nc', lazy.compute(), '{cloud.data}/in.zarr']\n"
+        f"urls = ['{cloud.data}/' + name for name in ('lzf.nc', 'in.zarr', 'in.nc')]\n"
+        "sources = [lazy, *urls, lazy.compute()]\n"
         "for number, source in enumerate(sources):\n"
         "    try:\n"
         f"        output, config = f'{cloud.data}/out/{{number}}', {cloud.config}\n"
@@ -103,7 +115,7 @@ def test_xarray_and_zarr_sources_are_converted_unless_the_zip_cannot_read_them(c
         "    except tz.Refused as refusal:\n"
         "        print(refusal)\n"
     )
-    for name in ("in.nc", "in.zarr"):
+    for name in ("in.nc", "lzf.nc", "in.zarr"):
         cloud.s3.put(tmp_path / name, f"{cloud.data}/{name}")
     done = subprocess.run(
         [sys.executable, script],
@@ -113,13 +125,14 @@ def test_xarray_and_zarr_sources_are_converted_unless_the_zip_cannot_read_them(c
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    *refusals, in_memory, by_url = done.stdout.splitlines()
-    assert in_memory == by_url == "True"
+    *refusals, zarr, netcdf, in_memory = done.stdout.splitlines()
+    assert zarr == netcdf == in_memory == "True"
     assert ["image" in line and "URL" in line for line in refusals] == [True, True], refusals
-    assert {key.split("/")[1] for key in cloud.keys(f"{cloud.data}/out/")} == {"2", "3"}
+    assert {key.split("/")[1] for key in cloud.keys(f"{cloud.data}/out/")} == {"2", "3", "4"}
 
 
-def test_a_local_path_is_refused(cloud):
+def test_a_local_path_is_refused(idle_cloud):
+    cloud = idle_cloud
     conversion = Conversion(cloud, windows=1)
     for source, output in ((conversion.file, conversion.output), (conversion.source, "out.zarr")):
         done = cloud.cli("run", "--input", source, "--output", output)

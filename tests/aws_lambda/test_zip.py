@@ -40,7 +40,7 @@ def test_it_fits_lambda_and_any_user_can_read_it(any_zip):
     assert sum(entry.file_size for entry in entries) == report["unzipped_bytes"] < 250 * 2**20
     assert all(entry.external_attr >> 16 & 0o004 for entry in entries)
     assert {"zarr", "rasterio"} <= set(report["packages"])
-    assert not {"xarray", "pyproj", "s3fs"} & set(report["packages"])
+    assert not {"xarray", "pyproj", "s3fs", "pystac", "cftime"} & set(report["packages"])
     assert report["packages"]["numcodecs"] == probe(())["codecs"]["numcodecs"]
 
 
@@ -82,11 +82,13 @@ def test_every_library_that_a_binary_needs_is_in_the_zip_or_lambdas_own(any_zip)
 
 def test_the_worker_imports_with_nothing_else_on_the_path(built, tmp_path):
     task = built()[0] / "task"
+    files = sorted(task.glob("terrazarr_serverless/sources/*/reader.py"))
+    readers = [".".join(path.relative_to(task).with_suffix("").parts) for path in files]
+    assert len(readers) >= 4
     script = tmp_path / "imports.py"
     script.write_text(
         "import sys, rasterio, zarr, terrazarr_serverless.runtime.entry\n"
-        "import terrazarr_serverless.sources.zarr.reader\n"
-        "import terrazarr_serverless.sources.geotiff.reader\n"
+        f"import {', '.join(readers)}\n"
         "print(*(getattr(module, '__file__', '') for module in list(sys.modules.values())))\n"
         "print(open('/proc/self/maps').read())\n"
     )
