@@ -79,6 +79,9 @@ class Chooser:
             sides = [sides[min(window_shards.bit_length(), len(sides)) - 1]]
         many = math.prod(self.block[:-2]) > _MOST_CHANNELS
         comfort = _MANY_CHANNELS_BYTES if many else _COMFORT_BYTES
+        if self.capacity.starts_containers:
+            # Its memory is paid for, and each further task costs a container's start.
+            comfort = self.capacity.memory_bytes
         direct, retiled = (
             list(self._direct(sides)),
             [] if self.layer.prepass else list(self._retiled(sides)),

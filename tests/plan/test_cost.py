@@ -104,7 +104,7 @@ def test_fargate_is_billed_its_start_a_minute_at_least_and_its_network(tmp_path)
     assert dollars("public", 3600)["transfer"] == 0
 
 
-def test_containers_get_tasks_of_minutes_and_max_cost_knows_their_price(tmp_path):
+def test_containers_get_tasks_of_minutes_and_max_cost_knows_their_price(tmp_path, bucket):
     source = tmp_path / "in.zarr"
     write_zarr(source, np.ones((2, 2)))
     root = zarr.open_group(source)
@@ -113,7 +113,7 @@ def test_containers_get_tasks_of_minutes_and_max_cost_knows_their_price(tmp_path
     shape = {"shape": (178_335, 200_599), "chunks": (4096, 4096), "dimension_names": ("y", "x")}
     placed = {"attributes": {"grid_mapping": "spatial_ref"}}
     root.create_array("data", dtype="float64", fill_value=1.0, **shape, **placed)
-    local = plan(str(source), tmp_path / "out", nodata="none")
+    local = plan(str(source), f"{bucket}/out", nodata="none")
 
     def budget(capacity, **options):
         made = new_plan(local.plan.spec, local.output, capacity)
