@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..errors import Fault, Refused
 from ..model.source import Source
-from ..options import Options
-from ..storage import Location, Meter, Storage
+from ..options import Options, flag_of
+from ..storage import Entry, Location, Meter
+from . import opening
 from .cf import describe as cf
 from .cf.model import Interpreter
-
-_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
-_ZARR = ("zarr.json", ".zgroup", ".zarray")
+from .collection import listing
+from .collection.files import Files
+from .collection.lattice import has_target
+from .collection.names import NamePattern
 
 
 def describe(
@@ -21,7 +25,13 @@ def describe(
 ) -> Source:
     """Read the metadata of a path, a URL or an xarray object, and none of its pixels."""
     try:
-        return _describe(data, options, meter or Meter(), interpret)
+        source = _describe(data, options, meter or Meter(), interpret)
+        left = replace(options, **source.overrides)
+        if has_target(left) or left.extent or left.resampling:
+            from .warp.regrid import regridded
+
+            return regridded(source, options)
+        return source
     except Fault as fault:
         raise Refused(str(fault)) from fault
 
@@ -30,30 +40,70 @@ def _describe(data: Any, options: Options, meter: Meter, interpret: Interpreter)
     if not isinstance(data, str | os.PathLike):
         from .xarray.describe import describe as describe_object
 
+        for name in ("name_pattern", "group_by"):
+            if getattr(options, name):
+                raise Refused(f"{flag_of(name)} applies to files, not to an object: leave it out.")
         return describe_object(data, options, interpret)
     location = Location.parse(data, options.storage_options("input"))
-    storage = location.open(meter)
+    url, files = location.url, opening.files_for(location, options, meter)
+    # One file that is dated or grouped is a collection too, which later files may join.
+    is_dated = bool(options.name_pattern or options.group_by)
     # A reader who may list only a prefix is denied its bare name, so the folder is tried first.
-    if _is_zarr(storage):
-        from .zarr.describe import describe as describe_zarr
+    if listing.is_zarr(url, files):
+        if is_dated:
+            return _collection(url, [url], [url], files, options)
+        return opening.describe_zarr(location, options, meter, interpret)
+    if (head := opening.head_of(url, files)) is None:
+        found = listing.search(location, files)
+        read = found.urls if found.is_glob else [url]
+        source = _collection(url, found.urls, read, files, options, found.seen)
+        return replace(source, notices=(*found.notices, *source.notices))
+    if head and opening.is_text(head) and (urls := listing.listed(url, head, files)):
+        return _collection(url, urls, [url, *urls], files, options)
+    if is_dated:
+        return _collection(url, [url], [url], files, options)
+    return opening.describe_file(location, head, options, meter, interpret)
 
-        return describe_zarr(location, options, meter, interpret)
-    if storage.stat("") and storage.read("", 0, 4) in _NETCDF:
-        from .netcdf.describe import describe as describe_netcdf
 
-        return describe_netcdf(location, options, meter, interpret)
-    if options.resolution:
-        raise Refused(f"{location.url} is no zarr store, which points must be: check the path.")
-    from .geotiff.describe import describe as describe_geotiffs
+def _collection(
+    name: str,
+    urls: list[str],
+    read: list[str],
+    files: Files,
+    options: Options,
+    seen: Mapping[str, Entry] | None = None,
+) -> Source:
+    """`read` are the URLs that an output must keep clear of."""
+    is_plain = not (options.name_pattern or options.group_by or has_target(options))
+    if is_plain and all(listing.is_tiff(url, files) for url in urls):
+        from .geotiff.describe import describe as describe_geotiffs
 
-    return describe_geotiffs(location, options, meter)
+        source = describe_geotiffs(name, urls, files, options, seen)
+    else:
+        source = _joined(name, urls, files.meter, options, seen)
+    given = options.storage_options("input")
+    return replace(
+        source, locations=tuple(Location.parse(url, given) for url in dict.fromkeys(read))
+    )
 
 
-def _is_zarr(storage: Storage) -> bool:
-    try:
-        return any(storage.each(storage.stat, _ZARR))
-    except Fault:
-        # One who may read only a file is denied the names below it.
-        if storage.stat(""):
-            return False
-        raise
+def _joined(
+    name: str, urls: list[str], meter: Meter, options: Options, seen: Mapping[str, Entry] | None
+) -> Source:
+    from .collection.join import join
+
+    notices: dict[str, str] = {}
+    if not options.name_pattern:
+        items = opening.open_items(urls, options, meter, notices, seen)
+    else:
+        pattern = NamePattern(options.name_pattern)
+        said = {url: pattern.parse(url) for url in urls}
+        if options.stack and said[urls[0]][0]:
+            raise Refused("--stack and the dates of --name-pattern each make steps: give one.")
+        own = replace(options, variables=None) if pattern.names_variables else options
+        items = [
+            replace(item, time=said[item.url][0], variable=said[item.url][1])
+            for item in opening.open_items(urls, own, meter, notices, seen)
+        ]
+    source = join(name, items, options)
+    return replace(source, notices=(*notices.values(), *source.notices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,8 @@ from ...errors import Missing, Refused
 from ...model import limits
 from ...model.grid import Box
 from . import tiff
-from .image import Image
+from .files import File
+from .image import Image, dtype_of
 from .item import held, parse_number
 from .sidecars import Folder, xml_elements
 
@@ -45,8 +47,8 @@ class Band:
     """Its colour interpretation."""
     palette: dict[int, tuple[int, ...]] | None = None
     tags: dict[str, str] = field(default_factory=dict)
-    background: int | float = 0
-    """What a VRT with no nodata shows where no file gives a pixel."""
+    background: int | float | None = None
+    """The nodata value that a VRT hides, and shows where no file gives a pixel."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Header:
     crs: CRS | None
     tags: dict[str, str]
     gcps: tuple[Any, ...] = ()
+    rpcs: dict[str, Any] | None = None
 
     @property
     def alpha(self) -> int | None:
@@ -78,13 +81,20 @@ class Contents:
     """How a GeoTIFF is stored."""
 
     url: str
-    stamp: str
+    stamps: tuple[str, ...]
+    """Of the file, and of its mask if that is a file of its own."""
     block: tuple[int, int]
     bands_apart: bool
     mask: tuple[str, int] | None
     """The mask's file, as a suffix of the URL, and the number of its image there."""
     runs: list[tuple[Box, int]]
     """The stored parts, and their bytes."""
+    is_sparse: bool = False
+    """Whether the image lacks some blocks."""
+
+    @property
+    def stamp(self) -> str:
+        return " ".join((self.url, *self.stamps))
 
 
 @dataclass
@@ -127,11 +137,12 @@ def _fetch(folder: Folder, url: str) -> _Fetched:
     if not (entry := folder.stat(url)):
         raise Missing(f"{url} does not exist: restore it, or leave it out of the input.")
     notices: dict[str, str] = {}
-    chain = enumerate(tiff.directories(folder.files.open(url)))
+    chain = enumerate(tiff.directories(File(folder.files, url, entry.stamp)))
     image = Image(next(chain)[1])
     if image.samples > limits.CHANNELS or image.planes * image.down * image.across > entry.size:
         raise image.directory.damaged("it claims more blocks than it has bytes")
-    runs, stamp = image.runs(entry.size), f"{url} {entry.stamp}"
+    runs, stamps = image.runs(entry.size), [entry.stamp]
+    is_sparse = sum(math.prod(box.shape) for box, _ in runs) < image.height * image.width
     mask, where, mask_size = None, None, entry.size
     for number, directory in chain:
         kind = directory.number(tiff.SUBFILE_TYPE, 0) & (_REDUCED | _MASK)
@@ -141,8 +152,10 @@ def _fetch(folder: Folder, url: str) -> _Fetched:
             notices["pages"] = f"{url} holds several images: only the first is converted."
             break
     if mask is None and (found := folder.sidecar(url, ".msk", appended=True)):
-        mask, where = Image(next(tiff.directories(folder.files.open(found[0])))), (found[0][-4:], 0)
-        mask_size, stamp = found[1].size, f"{stamp} {found[1].stamp}"
+        holder = File(folder.files, found[0], found[1].stamp)
+        mask, where = Image(next(tiff.directories(holder))), (found[0][-4:], 0)
+        mask_size = found[1].size
+        stamps.append(found[1].stamp)
     if mask:
         if (mask.samples, mask.height, mask.width) != (1, image.height, image.width):
             raise Refused(
@@ -150,8 +163,8 @@ def _fetch(folder: Folder, url: str) -> _Fetched:
                 "for all bands, or use nodata."
             )
         runs += mask.runs(mask_size)
-    tags = image.directory.tags((*_PLACE, *_KEYS, *_TEXTS))
-    contents = Contents(url, stamp, image.block, image.bands_apart, where, runs)
+    tags = image.directory.tags((*_PLACE, *_KEYS, *_TEXTS, tiff.RPCS))
+    contents = Contents(url, tuple(stamps), image.block, image.bands_apart, where, runs, is_sparse)
     return _Fetched(image, contents, tags, _sidecars(folder, url, tags, notices), notices)
 
 
@@ -167,6 +180,9 @@ def _sidecars(
     placed = any(code in tags for code in _PLACE)
     if not placed and (found := folder.sidecar(url, ".tfw", ".tifw", ".tiffw", ".wld")):
         sidecars[".tfw"] = _world_file(found[0], folder.content(*found))
+    for suffix in () if placed or sidecars or tiff.RPCS in tags else (".rpb", "_rpc.txt"):
+        if found := folder.sidecar(url, suffix):
+            sidecars[suffix] = folder.content(*found)
     if not (placed and tiff.GEO_KEYS in tags):
         if found := folder.sidecar(url, ".prj"):
             sidecars[".prj"] = folder.content(*found)
@@ -223,16 +239,19 @@ def _interpret(fetched: _Fetched, known: dict[Any, tuple[CRS | None, str]]) -> H
         point = [1, 1, 0, 1, _RASTER_TYPE_KEY, 0, 1, 2]
         tags[tiff.GEO_KEYS] = image.directory.tag(tiff.SHORT, point)
     with image.opened((1, 1), blank, tags, fetched.sidecars) as dataset:
-        dtype = dataset.dtypes[0].replace("complex_int16", "complex64")
+        dtype = dtype_of(dataset)
         gcps, gcp_crs = dataset.gcps
         transform = dataset.transform
+        rpcs = dataset.rpcs.to_dict() if dataset.rpcs else None
         placed = tiff.PIXEL_SCALE in tags or tiff.MATRIX in tags
-        if transform == Affine.identity() and (gcps or not placed):
+        # Writers give the identity to what has no transform. Only in pixel space is it a place.
+        on_earth = gcps or rpcs or crs or _named(dataset.crs) or ".prj" in fetched.sidecars
+        if transform == Affine.identity() and (on_earth or not placed):
             transform = None
         # Control points from a sidecar hide the CRS that belongs to the file's transform.
         first, second = (crs, _named(gcp_crs)) if transform else (_named(gcp_crs), crs)
         crs = _named(dataset.crs) or first or second
-        bands = tuple(_bands(dataset, tags.get(tiff.GDAL_NODATA), vertical_units))
+        bands = tuple(bands_of(dataset, tags.get(tiff.GDAL_NODATA), vertical_units))
         described = dataset.tags()
     if len(bands) == 1 and _VERTICAL_CRS_KEY in table[:, 0]:
         # The scale and offset of heights are the transform's z, which counts only with the keys.
@@ -252,7 +271,7 @@ def _interpret(fetched: _Fetched, known: dict[Any, tuple[CRS | None, str]]) -> H
             f"{url} marks empty pixels by NODATA_VALUES, which is not applied: give --nodata."
         )
     shape = image.height, image.width
-    return Header(url, shape, dtype, bands, transform, crs, described, tuple(gcps))
+    return Header(url, shape, dtype, bands, transform, crs, described, tuple(gcps), rpcs)
 
 
 def _as_utf8(tag: tiff.Tag) -> tiff.Tag:
@@ -262,7 +281,9 @@ def _as_utf8(tag: tiff.Tag) -> tiff.Tag:
     return tag._replace(data=tag.data.decode(errors="surrogateescape").encode(errors="replace"))
 
 
-def _bands(dataset: Any, nodata_tag: tiff.Tag | None, vertical_units: str) -> Iterator[Band]:
+def bands_of(
+    dataset: Any, nodata_tag: tiff.Tag | None = None, vertical_units: str = ""
+) -> Iterator[Band]:
     written = parse_number(nodata_tag.data.decode("latin-1").strip("\0")) if nodata_tag else None
     columns = dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets
     rows = zip(*columns, dataset.units, dataset.colorinterp, strict=True)

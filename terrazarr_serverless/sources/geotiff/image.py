@@ -15,7 +15,7 @@ from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.session import DummySession
 
-from ...errors import Corrupt, Fault, one_line
+from ...errors import Changed, Corrupt, Fault, one_line
 from ...model import limits
 from ...model.grid import Box, ceil_div
 from . import tiff
@@ -202,10 +202,19 @@ class Image:
             part = slab.overlap(box)
             assert part
             with self.opened(slab.shape, blocks, tags) as dataset:
+                if (dtype := dtype_of(dataset)) != out.dtype:
+                    raise Changed(
+                        f"{self.file.url} holds {dtype}, and the run was planned with {out.dtype}: "
+                        "restore it, or mend its catalogue."
+                    )
                 window = tuple((cut.start, cut.stop) for cut in part.within(slab))
                 target = out[:, *part.within(box)]
                 dataset.read([band + 1 for band in bands], window=window, out=target)
         return True
+
+
+def dtype_of(dataset: DatasetReader) -> str:
+    return dataset.dtypes[0].replace("complex_int16", "complex64")
 
 
 def _rectangles(stored: np.ndarray) -> Iterator[tuple[slice, slice]]:

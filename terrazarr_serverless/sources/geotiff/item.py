@@ -36,6 +36,11 @@ class MosaicItem(NamedTuple):
     def masked(self) -> bool:
         return self.mask is not None or self.alpha is not None
 
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The raster's row and column at which the file's first pixel lies."""
+        return self.box.top - self.origin[0], self.box.left - self.origin[1]
+
     def gives(self, bands: range) -> bool:
         return not self.bands or any(band in bands for band, _ in self.bands)
 
@@ -48,7 +53,7 @@ def same_nodata(one: float | None, other: float | None) -> bool:
 
 
 def held(value: int | float | None, dtype: np.dtype) -> int | float | None:
-    """`value` as the dtype holds it. None if it cannot, which the planner refuses."""
+    """`value` as the dtype holds it. None if it cannot."""
     if value is None:
         return None
     if dtype.kind in "fc":
@@ -66,21 +71,3 @@ def parse_number(text: str) -> int | float | None:
         except ValueError:
             continue
     return None
-
-
-class BoxIndex:
-    """Finds, among many boxes, those that overlap one."""
-
-    def __init__(self, boxes: list[Box]) -> None:
-        table = np.array(boxes, np.int64).reshape(-1, 4)
-        self._order = np.argsort(table[:, 0], kind="stable")
-        self._sides = np.ascontiguousarray(table[self._order].T)
-        self._reach = np.maximum.accumulate(self._sides[2])
-
-    def overlapping(self, box: Box) -> list[int]:
-        """Their numbers, ascending."""
-        first = np.searchsorted(self._reach, box.top, "right")
-        last = np.searchsorted(self._sides[0], box.bottom)
-        _, left, bottom, right = self._sides[:, first:last]
-        hit = (bottom > box.top) & (left < box.right) & (right > box.left)
-        return np.sort(self._order[first:last][hit]).tolist()

@@ -12,12 +12,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from ...errors import Denied, Refused, one_line
 from ...model import limits
 from ...storage import Entry
-from .files import Files
-
-SUFFIXES = (
-    *(".xml", ".msk", ".ovr", ".tfw", ".tifw", ".tiffw", ".wld", ".prj", ".tab", ".aux"),
-    *(".dbf", ".cpg", ".rrd"),  # ArcGIS's attribute table, its encoding, and ERDAS's overviews.
-)
+from ..collection.files import Files
 
 
 class Folder:
@@ -33,10 +28,12 @@ class Folder:
 
     def sidecar(self, url: str, *suffixes: str, appended: bool = False) -> tuple[str, Entry] | None:
         """The first that exists of `url` with a suffix appended, or in place of its extension."""
-        if url.startswith("http") and "?" in url:
+        if url.startswith("http") and "?" in url:  # A server may answer any name with the file.
             return None
         stem, extension = posixpath.splitext(url)
-        if extension.isupper():
+        # Every tile is probed for those that are appended, which costs a request if it is remote.
+        is_cheap = self._listed is not None or not self.files.locate(url)[0].remote
+        if extension.isupper() or is_cheap or not appended:
             suffixes += tuple(map(str.upper, suffixes))
         for suffix in suffixes:
             name = (url if appended else stem) + suffix

@@ -16,16 +16,15 @@ import numpy as np
 
 from ...errors import Corrupt, Fault
 from ...model import limits
+from ..collection.listing import TIFF_MAGIC
 from .files import File
-
-MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 SUBFILE_TYPE, WIDTH, HEIGHT, BITS, COMPRESSION, PHOTOMETRIC = 254, 256, 257, 258, 259, 262
 STRIP_OFFSETS, SAMPLES, STRIP_ROWS, STRIP_SIZES, PLANAR = 273, 277, 278, 279, 284
 TILE_WIDTH, TILE_HEIGHT, TILE_OFFSETS, TILE_SIZES = 322, 323, 324, 325
 PIXEL_SCALE, TIEPOINTS, MATRIX = 33550, 33922, 34264
 GEO_KEYS, GEO_DOUBLES, GEO_TEXT = 34735, 34736, 34737
-GDAL_METADATA, GDAL_NODATA = 42112, 42113
+GDAL_METADATA, GDAL_NODATA, RPCS = 42112, 42113, 50844
 
 _TYPES = {1: "u1", 2: "u1", 3: "u2", 4: "u4", 5: "u8", 6: "i1", 7: "u1", 8: "i2", 9: "i4"}
 _TYPES |= {10: "i8", 11: "f4", 12: "f8", 13: "u4", 16: "u8", 17: "i8", 18: "u8"}
@@ -111,7 +110,7 @@ class Directory:
 def directories(file: File) -> Iterator[Directory]:
     """A file's images in their order: the raster, then its mask, overviews and further pages."""
     magic = file.head()[:4]
-    if magic not in MAGIC:
+    if magic not in TIFF_MAGIC:
         what = "no GeoTIFF" if magic else "empty"
         raise Corrupt(f"{file.url} is {what}: restore it, or leave it out of the input.")
     order, big = "<" if magic[:2] == b"II" else ">", b"+" in magic

@@ -11,8 +11,7 @@ from ...errors import Refused
 from ...model.source import Attrs, Carried, Variable
 from ...options import Options
 from .header import Band, Header
-from .item import held, same_nodata
-from .mosaic import Mosaic
+from .item import same_nodata
 
 # Tags left from an earlier format, which as attributes would make readers decode wrongly.
 _RESERVED = {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype"}
@@ -30,25 +29,14 @@ def file_nodata(header: Header, options: Options) -> int | float | None:
     return values[0]
 
 
-def doubt_of_nodata(header: Header, options: Options) -> str | None:
-    """Some writers fill with the limit of float32, and put it in the tag with too few digits."""
-    nodata = held(file_nodata(header, options), np.dtype(header.dtype)) or 0
-    limit = np.finfo(np.float32).max
-    if header.dtype != "float32" or not 3.402819e38 < abs(nodata) < limit:
-        return None
-    limit = -limit if nodata < 0 else limit
-    return (
-        f"The nodata of {header.url}, {nodata:.7g}, is just short of the limit of float32, and "
-        f"only pixels that equal it are empty: if they hold the limit, give --nodata={limit!s}."
-    )
-
-
-def variables(mosaic: Mosaic, options: Options) -> tuple[tuple[Variable, ...], tuple[Carried, ...]]:
-    header = mosaic.header
+def variables(
+    header: Header, options: Options, masked: bool, labels: Sequence[str] | None = None
+) -> tuple[tuple[Variable, ...], tuple[Carried, ...]]:
+    """`masked` says that a mask other than an alpha band applies. `labels` are a stack's."""
     nodata = file_nodata(header, options)
     carried = []
-    if options.stack:
-        carried.append(_coordinate(options.stack, options.stack, mosaic.labels))
+    if options.stack and labels:
+        carried.append(_coordinate(options.stack, options.stack, labels))
     if len({(band.scale, band.offset) for band in header.bands}) > 1:
         found = [
             _variable(f"band_{index + 1}", header, [band], nodata, index)
@@ -56,18 +44,17 @@ def variables(mosaic: Mosaic, options: Options) -> tuple[tuple[Variable, ...], t
         ]
     else:
         found = [_variable("data", header, header.bands, nodata, None)]
-        carried.append(_coordinate("band", "band", range(1, len(header.bands) + 1)))
+        carried.append(_coordinate("band", "band", np.arange(len(header.bands), dtype="i4") + 1))
         if any(names := [band.name for band in header.bands]):
             carried.append(_coordinate("band_name", "band", names))
         if len(set(units := [band.units for band in header.bands])) > 1:
             carried.append(_coordinate("band_units", "band", units))
-    shown_by_alpha = header.alpha is not None and not any(piece.mask for piece in mosaic.pieces)
-    if mosaic.masked and not shown_by_alpha and not options.stack:
+    if masked and not labels:
         found.append(Variable("mask", {"long_name": "true where the data is valid"}, kind="mask"))
     return _chosen(found, header, options), tuple(carried)
 
 
-def _coordinate(name: str, dim: str, values: Sequence[object] | None) -> Carried:
+def _coordinate(name: str, dim: str, values: Sequence[object] | np.ndarray) -> Carried:
     return Carried(name, (dim,), np.array(values), coordinate=True)
 
 

@@ -1,7 +1,11 @@
-"""A GDAL virtual raster that only places GeoTIFFs, read as a mosaic."""
+"""A GDAL virtual raster that only places GeoTIFFs, read as a mosaic.
+
+Nothing is added here: any other VRT raises `NoPlainMosaic`, and goes to the GDAL reader.
+"""
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple
 
 from affine import Affine
@@ -10,16 +14,20 @@ from rasterio.dtypes import dtype_fwd, typename_rev
 from ...errors import Refused, one_line
 from ...model import limits
 from ...model.grid import Box
-from .files import Files
+from ..collection.files import Files
+from ..collection.lattice import TOLERANCE
+from ..collection.listing import is_tiff, read_document, refuse_mixed, resolve, too_many
 from .header import Band, Contents, Header, parse_crs, read_headers
 from .item import MosaicItem, parse_number, same_nodata
-from .listing import read_document, refuse_mixed, resolve, too_many
-from .mosaic import TOLERANCE, Mosaic, differ
+from .mosaic import Mosaic
 from .sidecars import Folder, xml_elements
 
-_REMEDY = "write it out with gdal_translate, and convert that file"
 _COMPUTING = ("LUT", "Exponent", "ColorTableComponent", "OpenOptions/OOI")
 _WHOLE = Box(0, 0, limits.SIDE, limits.SIDE)
+
+
+class NoPlainMosaic(Exception):
+    """The VRT resamples, computes or names other formats."""
 
 
 class _Source(NamedTuple):
@@ -45,24 +53,26 @@ def read_vrt(url: str, files: Files, notices: dict[str, str]) -> Mosaic:
     if not urls:
         raise Refused(f"The VRT {url} names no file that lies within it: build it again.")
     refuse_mixed(url, urls)
+    if not all(is_tiff(name, files) for name in urls):
+        raise NoPlainMosaic
     tiles = {}
     for tile, stored in read_headers(urls, Folder(files), notices):
         if tile.dtype != header.dtype:
-            differ(header, tile, "dtype", (header.dtype, tile.dtype), _REMEDY)
+            raise NoPlainMosaic
         tiles[tile.url] = _Tile(
             tile.shape, len(tile.bands), tile.alpha, tile.bands[0].nodata, tile.sparse, stored
         )
-    pieces = [
-        piece
+    items = [
+        item
         for bands in groups.values()
         for alike in zip(*(sources[band] for band in bands), strict=True)
-        if (piece := _piece(header, bands, alike, tiles[alike[0].url]))
+        if (item := _item(header, bands, alike, tiles[alike[0].url]))
     ]
-    if not pieces:
+    if not items:
         raise Refused(f"The VRT {url} takes no pixel of the files that it names: build it again.")
-    mosaic = Mosaic(header, pieces, [tiles[piece.url].contents for piece in pieces])
+    mosaic = Mosaic(header, items, [tiles[item.url].contents for item in items])
     if len(groups) > 1 and (mosaic.masked or header.alpha is not None):
-        raise Refused(f"The VRT {url} joins bands of several files and masks them: {_REMEDY}.")
+        raise NoPlainMosaic
     return mosaic
 
 
@@ -75,12 +85,12 @@ class _Tile(NamedTuple):
     contents: Contents
 
 
-def _piece(
+def _item(
     header: Header, bands: list[int], alike: tuple[_Source, ...], tile: _Tile
 ) -> MosaicItem | None:
     source = alike[0]
     if source.box is None and tile.shape != header.shape:
-        raise Refused(f"The VRT {header.url} does not say where {source.url} lies: build it again.")
+        raise NoPlainMosaic
     if not (placed := _clipped(source, Box(0, 0, *tile.shape), Box(0, 0, *header.shape))):
         return None
     pairs = tuple((band, each.band) for band, each in zip(bands, alike, strict=True))
@@ -95,7 +105,7 @@ def _piece(
         if tile.nodata is None:
             alpha = tile.alpha
         elif not same_nodata(tile.nodata, header.bands[bands[0]].nodata):
-            raise _own_mask(header.url)
+            raise NoPlainMosaic
     if header.alpha is not None:
         alpha = dict(pairs).get(header.alpha)
     plain = pairs == tuple((band, band) for band in range(len(header.bands)))
@@ -111,10 +121,6 @@ def _piece(
         transparent=source.transparent,
         sparse=tile.sparse,
     )
-
-
-def _own_mask(url: str) -> Refused:
-    return Refused(f"The VRT {url} computes a mask of its own: {_REMEDY}.")
 
 
 def _clipped(source: _Source, taken: Box, bounds: Box) -> _Source | None:
@@ -159,15 +165,13 @@ class _Flattener:
     ) -> list[_Source]:
         header, sources = self.flatten(source.url, parents)
         if not source.band < len(sources) or header.dtype != outer.dtype:
-            raise Refused(
-                f"{source.url} lacks the band or dtype that {outer.url} takes: {_REMEDY}."
-            )
+            raise NoPlainMosaic
         taken = header.bands[source.band]
         if not same_nodata(taken.nodata, band.nodata):
-            differ(outer, header, "nodata", (band.nodata, taken.nodata), _REMEDY)
+            raise NoPlainMosaic
         skips = any(inner.transparent for inner in sources[source.band])
-        if skips and not same_nodata(taken.background, band.background):
-            differ(outer, header, "background", (band.background, taken.background), _REMEDY)
+        if skips and not same_nodata(taken.background or 0, band.background or 0):
+            raise NoPlainMosaic
         by_alpha = header.alpha is not None and (source.use_alpha or source.in_mask)
         self._steps += len(sources[source.band])
         if self._steps > limits.TILES:
@@ -183,22 +187,19 @@ class _Flattener:
                     inner._replace(
                         box=part.box,
                         origin=(row, col),
-                        transparent=_skipped(outer, band, source, inner),
+                        transparent=_skipped(band, source, inner),
                         use_alpha=inner.use_alpha or by_alpha,
                     )
                 )
         return found
 
 
-def _skipped(outer: Header, band: Band, source: _Source, inner: _Source) -> str | None:
+def _skipped(band: Band, source: _Source, inner: _Source) -> str | None:
     """The one value that is not taken from a file, when two VRTs may each name one."""
     if inner.transparent and source.transparent:
         value = parse_number(source.transparent)
         if not any(same_nodata(value, n) for n in (parse_number(inner.transparent), band.nodata)):
-            raise Refused(
-                f"The VRT {outer.url} skips both {inner.transparent} and {source.transparent} in "
-                f"{inner.url}: {_REMEDY}."
-            )
+            raise NoPlainMosaic
     return inner.transparent or source.transparent
 
 
@@ -232,29 +233,33 @@ def _parse_elements(url: str, data: bytes) -> tuple[Header, list[list[_Source]]]
         raise Refused(f"{url} is XML but no VRT: give a GeoTIFF, or a VRT of GeoTIFFs.")
     for kind in (each.get("subClass", "VRTSourcedRasterBand") for each in (root, *elements)):
         if kind != "VRTSourcedRasterBand":
-            raise Refused(f"The VRT {url} resamples or computes ({kind}): {_REMEDY}.")
+            raise NoPlainMosaic
     # A mask may only be made of the tiles' own.
     in_mask = {source.url for source in masks}
     named = (source.url for each in elements for source in of_band[each])
     if any(source.band >= 0 for source in masks) or in_mask.difference(named):
-        raise _own_mask(url)
+        raise NoPlainMosaic
     # rasterio reads half floats as float32.
     names = (each.get("dataType", "Byte").replace("Float16", "Float32") for each in elements)
     dtypes = {dtype_fwd[typename_rev[name]] for name in names}
     if len(dtypes) != 1:
-        raise Refused(f"The VRT {url} has no bands, or they differ in dtype: {_REMEDY}.")
+        raise NoPlainMosaic
     if any(source.band < 0 for each in elements for source in of_band[each]):
-        raise Refused(f"The VRT {url} computes a band from a mask: {_REMEDY}.")
+        raise NoPlainMosaic
     shape = int(root.attrib["rasterYSize"]), int(root.attrib["rasterXSize"])
     numbers, crs = root.findtext("GeoTransform"), (root.findtext("SRS") or "").strip()
-    if root.find("GCPList") is not None and not numbers:
-        raise Refused(f"The VRT {url} is placed by ground control points: {_REMEDY}.")
+    transform = Affine.from_gdal(*map(float, numbers.split(","))) if numbers else None
+    by_points = root.find("GCPList") is not None or root.find("*[@domain='RPC']") is not None
+    if transform == Affine.identity() and (crs or by_points):
+        transform = None
+    if by_points and transform is None:
+        raise NoPlainMosaic
     header = Header(
         url=url,
         shape=shape,
         dtype=dtypes.pop().replace("complex_int16", "complex64"),
         bands=tuple(map(_band, elements)),
-        transform=Affine.from_gdal(*map(float, numbers.split(","))) if numbers else None,
+        transform=transform,
         crs=parse_crs(crs, f"The SRS of {url}") if crs else None,
         tags=_tags(root),
     )
@@ -268,12 +273,11 @@ def _source(url: str, element: Any) -> _Source:
     written = element.find("SourceFilename")
     if written is None or not (written.text or "").strip():
         raise KeyError("SourceFilename")
-    name = resolve(url, written.text.strip(), written.get("relativeToVRT") == "1")
+    name = _named(url, written.text.strip(), written.get("relativeToVRT") == "1")
     scaling = float(element.findtext("ScaleRatio", 1)), float(element.findtext("ScaleOffset", 0))
     computing = [tag for tag in _COMPUTING if element.find(tag) is not None]
     if element.tag not in ("SimpleSource", "ComplexSource") or scaling != (1, 0) or computing:
-        why = computing[0] if computing else "scaling" if scaling != (1, 0) else element.tag
-        raise Refused(f"The VRT {url} computes the pixels of {name} ({why}): {_REMEDY}.")
+        raise NoPlainMosaic
     box, origin = None, (0, 0)
     rectangles = [element.find(tag) for tag in ("SrcRect", "DstRect")]
     if rectangles != [None, None]:
@@ -284,7 +288,7 @@ def _source(url: str, element: Any) -> _Source:
         row, col, rows, cols, top, left, height, width = whole = [round(n) for n in exact]
         between = any(abs(a - b) > TOLERANCE for a, b in zip(exact, whole, strict=True))
         if between or (rows, cols) != (height, width):
-            raise Refused(f"The VRT {url} resamples {name}, which is off its grid: {_REMEDY}.")
+            raise NoPlainMosaic
         box, origin = Box(top, left, top + height, left + width), (row, col)
     band = element.findtext("SourceBand", "1").strip()
     transparent = _number(element, "NODATA")
@@ -296,6 +300,16 @@ def _source(url: str, element: Any) -> _Source:
         element.findtext("UseMaskBand", "").strip().lower() == "true",
         -1 if band.startswith("mask") else int(band) - 1,
     )
+
+
+def _named(url: str, written: str, relative: bool) -> str:
+    """As in GDAL, a relative name starts where the VRT really is, behind any symbolic link."""
+    name = resolve(url, written, relative)
+    if relative and url.startswith("/") and (".." in written or os.path.islink(url)):
+        real = resolve(os.path.realpath(url), written)
+        if os.path.exists(real) and os.path.realpath(real) != os.path.realpath(name):
+            return real
+    return name
 
 
 def _number(element: Any, tag: str) -> int | float | None:
@@ -320,7 +334,7 @@ def _band(element: Any) -> Band:
         color=element.findtext("ColorInterp", "undefined").strip().lower(),
         palette=palette or None,
         tags=_tags(element),
-        background=nodata if hidden and nodata else 0,
+        background=nodata if hidden else None,
     )
 
 
