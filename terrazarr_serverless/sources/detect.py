@@ -46,6 +46,9 @@ def _describe(data: Any, options: Options, meter: Meter, interpret: Interpreter)
         return describe_object(data, options, interpret)
     location = Location.parse(data, options.storage_options("input"))
     url, files = location.url, opening.files_for(location, options, meter)
+    # An API answers no range requests, and takes each probe for a search.
+    if location.scheme.startswith("http") and url.partition("?")[0].endswith(("/search", "/items")):
+        return _catalogue(location, options, meter)
     # One file that is dated or grouped is a collection too, which later files may join.
     is_dated = bool(options.name_pattern or options.group_by)
     # A reader who may list only a prefix is denied its bare name, so the folder is tried first.
@@ -58,11 +61,20 @@ def _describe(data: Any, options: Options, meter: Meter, interpret: Interpreter)
         read = found.urls if found.is_glob else [url]
         source = _collection(url, found.urls, read, files, options, found.seen)
         return replace(source, notices=(*found.notices, *source.notices))
-    if head and opening.is_text(head) and (urls := listing.listed(url, head, files)):
+    if head.lstrip().startswith(b"{"):
+        return _catalogue(location, options, meter)
+    if head and opening.is_text(head) and listing.is_list(url, head, files):
+        urls = listing.listed(url, files)
         return _collection(url, urls, [url, *urls], files, options)
     if is_dated:
         return _collection(url, [url], [url], files, options)
     return opening.describe_file(location, head, options, meter, interpret)
+
+
+def _catalogue(location: Location, options: Options, meter: Meter) -> Source:
+    from .stac.describe import describe as describe_stac
+
+    return describe_stac(location, options, meter)
 
 
 def _collection(

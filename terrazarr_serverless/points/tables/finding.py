@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from ...errors import Refused
 from ...options import Options
-from ...sources.geotiff import listing
-from ...sources.geotiff.files import Files
+from ...sources.collection import listing
+from ...sources.collection.files import Files
 from ...storage import Entry, Location, Meter, Storage
 from .model import Place, TableFile
 
@@ -94,12 +94,9 @@ def _places(location: Location, files: Files, is_likely: bool) -> list[Place]:
         return _of_file(url, entry, files, is_likely)
     if location.scheme.startswith("http"):
         return []
-    seen = listing._below(url, files)
-    if not seen and listing._WILDCARD.search(url):
-        parts = url.split("/")
-        first = next(index for index, part in enumerate(parts) if listing._WILDCARD.search(part))
-        urls = list(listing._glob("/".join(parts[:first]), parts[first:], files, seen))
-        seen = {name: seen[name] for name in urls}
+    seen, _ = listing.below(url, files)
+    if not seen:
+        seen = {name: seen[name] for name in listing.glob(url, files, seen) if name in seen}
     # Spark and Delta Lake keep their own files under names that begin with "_".
     depth = url.count("/") + 1
     own = [name for name in seen if not any(part[:1] == "_" for part in name.split("/")[depth:])]
@@ -120,7 +117,7 @@ def _of_file(url: str, entry: Entry, files: Files, is_likely: bool) -> list[Plac
     first = next((line for line in lines if line and not line.startswith("#")), "")
     is_list = _suffix(first) in (*_SUFFIXES, *_TEXT) and not re.search(r"[,;\t]", next(lines, ""))
     if is_list:
-        urls = listing.listed(url, listing.read_document(url, files))
+        urls = listing.listed(url, files)
         entries = files.locate(urls[0])[0].each(files.stat, urls)
         if None in entries:
             raise Refused(f"{url} names {urls[entries.index(None)]}, which does not exist.")

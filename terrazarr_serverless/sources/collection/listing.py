@@ -81,15 +81,13 @@ def search(location: Location, files: Files) -> Found:
     url = location.url
     if location.scheme.startswith("http"):
         raise Refused(f"{url} does not exist, and HTTP has no folders or globs: {ACCEPTED}")
-    seen, stores = _below(url, files)
+    seen, stores = below(url, files)
     if seen or stores:
         return _of_folder(url, seen, stores)
     if not _WILDCARD.search(url):
         exists = location.scheme == "file" and os.path.isdir(url)
         raise Refused(f"{url} {'holds no raster' if exists else 'does not exist'}: {ACCEPTED}")
-    parts = url.split("/")
-    first = next(index for index, part in enumerate(parts) if _WILDCARD.search(part))
-    matches = set(_glob("/".join(parts[:first]), parts[first:], files, seen))
+    matches = glob(url, files, seen)
     found = [name for name in matches & seen.keys() if not name.lower().endswith(_SIDECARS)]
     # The output may lie beside the tiles, and is none of them.
     if not any(map(has_tiff_name, found)) and (folders := sorted(matches - seen.keys())):
@@ -122,7 +120,7 @@ def _of_folder(url: str, seen: dict[str, Entry], stores: list[str]) -> Found:
     return Found(_counted(url, sorted(found)), seen, False, (notice,) if tiffs and others else ())
 
 
-def _below(folder: str, files: Files) -> tuple[dict[str, Entry], list[str]]:
+def below(folder: str, files: Files) -> tuple[dict[str, Entry], list[str]]:
     """The files and the zarr stores at any depth, but for hidden ones such as macOS's ._x.tif."""
     storage, prefix = files.locate(folder)
     seen, marked = {}, set()
@@ -147,14 +145,21 @@ def _below(folder: str, files: Files) -> tuple[dict[str, Entry], list[str]]:
     }, stores
 
 
+def glob(url: str, files: Files, seen: dict[str, Entry]) -> set[str]:
+    """The files and folders that match, if `url` has a wildcard. `seen` takes the files listed."""
+    parts = url.split("/")
+    wild = [index for index, part in enumerate(parts) if _WILDCARD.search(part)]
+    return set(_glob("/".join(parts[: wild[0]]), parts[wild[0] :], files, seen) if wild else ())
+
+
 def _glob(
     folder: str, pattern: Sequence[str], files: Files, seen: dict[str, Entry]
 ) -> Iterator[str]:
-    """The files and folders that match. Lists only folders that can, and adds to `seen`."""
+    """Lists only the folders that can match."""
     if pattern[0] == "**":
-        below, stores = _below(folder, files)
-        seen |= below
-        found = (*below, *stores)
+        inside, stores = below(folder, files)
+        seen |= inside
+        found = (*inside, *stores)
         yield from (url for url in found if _fits(url[len(folder) + 1 :].split("/"), pattern))
     elif len(pattern) > 1 and not _WILDCARD.search(pattern[0]):
         yield from _glob(f"{folder}/{pattern[0]}", pattern[1:], files, seen)
@@ -195,14 +200,14 @@ def read_document(url: str, files: Files) -> bytes:
     return files.read(url)
 
 
-def listed(url: str, head: bytes, files: Files) -> list[str]:
-    """The files of a text list: one a line, relative to the list's own folder.
-
-    Empty if the text's first line names no raster, for it may be a raster itself.
-    """
+def is_list(url: str, head: bytes, files: Files) -> bool:
+    """Whether a text starts with a raster's name. If not, it may be a raster itself."""
     first = next(_lines(head.decode(errors="replace")), None)
-    if url.lower().endswith(_RASTERS) or (first and not _exists(url, first, files)):
-        return []
+    return not url.lower().endswith(_RASTERS) and (not first or _exists(url, first, files))
+
+
+def listed(url: str, files: Files) -> list[str]:
+    """The files of a text list: one a line, relative to the list's own folder."""
     try:
         text = read_document(url, files).decode("utf-8-sig")
     except UnicodeDecodeError:
