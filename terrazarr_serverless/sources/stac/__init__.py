@@ -1,0 +1,1 @@
+"""STAC items, catalogues and searches, as a collection of their assets."""
