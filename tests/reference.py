@@ -75,6 +75,8 @@ def _exact(plane, good, level, row, col, method):
         return None
     if plane.dtype.kind != "c":
         found = [Fraction(value) for value in found]
+    if method == "majority":
+        return max(sorted(set(found)), key=found.count)
     if level == 0 or method in ("mean", "sum", "min", "max"):
         total = sum(found)
         return {"min": min, "max": max, "sum": sum}.get(method, lambda _: total / len(found))(found)
@@ -102,6 +104,47 @@ def _stored(exact, dtype, nodata):
         return int(value) + (1 if upward else -1)
     real = np.nextafter(value.real, value.real.dtype.type(math.inf if upward else -math.inf))
     return complex(real, value.imag) if dtype.kind == "c" else real
+
+
+def footprint(plane, level, row, col):
+    size = 2**level
+    return plane[..., row * size : (row + 1) * size, col * size : (col + 1) * size]
+
+
+def class_counts(values, nodata=None, mask=None):
+    found = Counter(values[validity(values, nodata, mask)].tolist())
+    return {str(value + 0): found[value] for value in sorted(found)}
+
+
+def fractions(values, level, shape, classes, nodata=None, mask=None):
+    """(channels…, class, rows, columns)."""
+    valid = validity(values, nodata, mask)
+    result = np.zeros((*values.shape[:-2], len(classes), *shape), "float32")
+    for *channel, index, row, col in np.ndindex(result.shape):
+        own, good = (footprint(each[tuple(channel)], level, row, col) for each in (values, valid))
+        result[(*channel, index, row, col)] = own[good].tolist().count(classes[index]) / 4**level
+    return result
+
+
+def overview_with_alpha(bands, level, shape, method, min_valid, mask=True):
+    """Of colours followed by an alpha band."""
+    colours, alpha = bands[:-1], bands[-1] * mask
+    result = np.concatenate(
+        [
+            overview(colours, level, shape, method, None, min_valid, alpha > 0),
+            overview(alpha[None], level, shape, method),
+        ]
+    )
+    for row, col in np.ndindex(shape):
+        weights = footprint(alpha, level, row, col).ravel().tolist()
+        share = sum(map(bool, weights)) / len(weights)
+        if share < min_valid and method not in ("sum", "first", "decimate", "nearest"):
+            result[:, row, col] = 0
+        elif share and method == "mean":
+            for band, colour in enumerate(footprint(colours, level, row, col)):
+                pairs = zip(colour.ravel().tolist(), weights, strict=True)
+                result[band, row, col] = round(Fraction(sum(c * w for c, w in pairs), sum(weights)))
+    return result
 
 
 def statistics(values, nodata=None, mask=None):

@@ -261,7 +261,7 @@ def test_a_level_with_no_transform_of_its_own_lies_at_its_coordinates(tmp_path, 
     layout = [{"asset": "0"}, {"asset": "1"}]
     levels = {"0": native, "1": coarser(native, 4)}
     store = foreign(tmp_path / "s", levels, {"multiscales": {"layout": layout}})
-    found = [layer.level.transform for layer in opened(store, "heat").layers]
+    found = [layer.level.transform for layer in opened(store, "heat").level_arrays]
     assert found == [(size, 0, WEST, 0, -size, NORTH) for size in (10, 40)]
 
 

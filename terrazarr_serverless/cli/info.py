@@ -45,7 +45,8 @@ def command(store: str, as_json: bool, **_: Any) -> None:
     for pyramid in pyramids:
         _print_grid(pyramid)
         for variable in pyramid.variables.values():
-            _print_variable(variable.key, report["variables"][variable.key])
+            if item := report["variables"].get(variable.key):
+                _print_variable(variable.key, item)
 
 
 def _print_grid(pyramid: Pyramid) -> None:
@@ -80,7 +81,24 @@ def _print_variable(key: str, item: dict[str, Any]) -> None:
     for kind in ("empty", "constant"):
         if channels := item[f"{kind}_channels"]:
             rows.append((f"{kind} channels", _named(channels)))
+    if item["class_fractions"]:
+        rows.append(("class fractions", f"{item['class_fractions']}, from level 1"))
     print_table((f"  {name}", value) for name, value in rows)
+    if item["classes"]:
+        _print_classes(item["classes"], stats["count"])
+
+
+def _print_classes(classes: list[dict[str, Any]], total: int) -> None:
+    rows = [
+        (
+            f"  {item['value']} {item['name'] or ''}".rstrip(),
+            f"{item['count']:,}",
+            f"{item['count'] / total:.2%}",
+        )
+        for item in classes
+    ]
+    say()
+    print_table([("  Class", "Pixels", "Share of valid"), *rows])
 
 
 def _named(channels: list[dict[str, Any]]) -> str:

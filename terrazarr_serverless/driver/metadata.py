@@ -14,8 +14,10 @@ from ..geozarr.documents import Documents, fill_attribute
 from ..geozarr.shard import chunks_per_shard
 from ..model.grid import Axis
 from ..model.keys import join
-from ..model.layer import Layer, OutputVariable, Storing
+from ..model.layer import OutputVariable, Storing
+from ..model.rule import Encoding, scalar
 from ..model.source import Carried, Variable
+from ..pixels.classes import FRACTION_RULE, FRACTIONS_OF
 from ..plan.spec import OutputSpec, PyramidSpec
 
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
@@ -73,8 +75,17 @@ def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -
             dims = (*output.own(raster.channel_dims), "y", "x")
             attrs = _attrs(variable, output, level) | place.level_attrs(level)
             attrs["coordinates"] = _coordinates(group.carried, dims)
-            form = _form(layer, output, level, storing)
+            channels, shape = output.own(layer.channel_shape), pyramid.levels[level]
+            form = _form(channels, shape, output.rule.encoding(level), storing)
             documents.array(join(folder, output.name), dims, attrs, **form)
+            if level and output.classes:
+                dim = pyramid.class_dimension(output)
+                classes = [scalar(text, output.rule.native.dtype) for text in output.classes]
+                documents.values(join(folder, dim), (dim,), np.array(classes), _flags(variable))
+                own = _fraction_attrs(output, attrs["coordinates"]) | place.level_attrs(level)
+                form = _form((*channels, len(classes)), shape, FRACTION_RULE.overview, storing)
+                path = join(folder, output.fraction_name)
+                documents.array(path, (*dims[:-2], dim, "y", "x"), own, **form)
 
 
 def _kept(axis: Axis, size: int, level: int) -> np.ndarray:
@@ -111,25 +122,43 @@ def _coordinates(carried: tuple[Carried, ...], dims: tuple[str, ...]) -> str:
 def _attrs(variable: Variable, output: OutputVariable, level: int) -> dict[str, Any]:
     encoding = output.rule.encoding(level)
     attrs = dict(variable.attrs)
-    if encoding.nodata:
+    # A blank that is not the fill is named at the commit, if any pixel turns out to need it.
+    has_nodata = encoding.fill in encoding.nodata
+    if has_nodata:
         attrs["_FillValue"] = fill_attribute(encoding.fill_value, encoding.dtype)
     # What the source said of its nodata may no longer hold, so it is said anew.
     had_missing = attrs.pop("missing_value", None) is not None
-    if (finite := encoding.finite_nodata) and (had_missing or len(encoding.nodata) > 1):
+    finite = encoding.finite_nodata if has_nodata else []
+    if finite and (had_missing or len(encoding.nodata) > 1):
         attrs["missing_value"] = finite[0] if len(finite) == 1 else finite
     if level and output.rule.method == "sum":
         attrs = {key: value for key, value in attrs.items() if key not in _RANGES}
     return attrs | {"grid_mapping": "spatial_ref", "resampling_method": output.rule.method}
 
 
-def _form(layer: Layer, output: OutputVariable, level: int, storing: Storing) -> dict[str, Any]:
-    encoding, chunk = output.rule.encoding(level), storing.chunk
-    channels = output.own(layer.channel_shape)
-    ones = (1,) * len(channels)
-    rows, cols = chunks_per_shard(layer.levels[level], chunk, storing.shard)
+def _flags(variable: Variable) -> dict[str, Any]:
+    return {key: value for key, value in variable.attrs.items() if key.startswith("flag_")}
+
+
+def _fraction_attrs(output: OutputVariable, coordinates: str) -> dict[str, Any]:
+    return {
+        FRACTIONS_OF: output.name,
+        "long_name": f"share of the pixel's area that each class of {output.name} covers",
+        "units": "1",
+        "grid_mapping": "spatial_ref",
+        "resampling_method": FRACTION_RULE.method,
+        "coordinates": coordinates,
+    }
+
+
+def _form(
+    channels: tuple[int, ...], shape: tuple[int, int], encoding: Encoding, storing: Storing
+) -> dict[str, Any]:
+    ones, chunk = (1,) * len(channels), storing.chunk
+    rows, cols = chunks_per_shard(shape, chunk, storing.shard)
     codec = codecs.for_array(storing.codec, encoding.dtype, chunk)
     return {
-        "shape": (*channels, *layer.levels[level]),
+        "shape": (*channels, *shape),
         "dtype": encoding.dtype,
         "chunks": (*ones, chunk, chunk),
         "shards": (*ones, rows * chunk, cols * chunk) if storing.sharded else None,

@@ -47,6 +47,10 @@ class Documents:
             self._store, name=path, dimension_names=dims, attributes=strict(attrs), **form
         )
 
+    def describe(self, path: str, attrs: dict[str, Any]) -> None:
+        """Add to an array's attributes."""
+        zarr.open_array(self._store, path=path, zarr_format=3).update_attributes(strict(attrs))
+
     def values(
         self,
         path: str,

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..pixels.classes import FRACTIONS_OF
 from .labels import channel_label
 from .pyramid import Pyramid, PyramidVariable, dims_of
-from .statistics import summarise
+from .statistics import class_counts, summarise
 
 
 def describe(pyramids: Sequence[Pyramid]) -> dict[str, Any]:
@@ -18,6 +20,7 @@ def describe(pyramids: Sequence[Pyramid]) -> dict[str, Any]:
         variable.key: _variable(variable)
         for pyramid in pyramids
         for variable in pyramid.variables.values()
+        if FRACTIONS_OF not in variable.native.attrs
     }
     return {
         "store": pyramids[0].storage.url,
@@ -52,7 +55,41 @@ def _variable(variable: PyramidVariable) -> dict[str, Any]:
         "estimated_from_level": summary.estimated_from,
         "empty_channels": channels and _listed(variable, channels.empty),
         "constant_channels": channels and _listed(variable, channels.constant),
+        "classes": _classes(variable, summary.stats.get("classes")),
+        "class_fractions": next(
+            (
+                other.key
+                for other in variable.pyramid.variables.values()
+                if other.native.attrs.get(FRACTIONS_OF) == variable.name
+            ),
+            None,
+        ),
     }
+
+
+def _classes(
+    variable: PyramidVariable, counts: Mapping[str, int] | None
+) -> list[dict[str, Any]] | None:
+    if counts is None:
+        return None
+    attrs = variable.native.attrs
+    meanings = attrs.get("flag_meanings") or []
+    meanings = meanings if isinstance(meanings, list) else str(meanings).split()
+    # Beside flag_masks, a flag's value is only some bits of a pixel's.
+    declared = [] if "flag_masks" in attrs else np.ravel(attrs.get("flag_values", [])).tolist()
+    names = dict(zip(declared, meanings, strict=False))
+    by_channel = class_counts(variable) if counts and variable.channel_shape else None
+    return [
+        {
+            "value": value,
+            "name": names.get(value),
+            "count": count,
+            "by_channel": None if by_channel is None else by_channel[..., index].tolist(),
+        }
+        for index, (value, count) in enumerate(
+            zip(map(json.loads, counts), counts.values(), strict=True)
+        )
+    ]
 
 
 def _listed(variable: PyramidVariable, chosen: np.ndarray) -> list[dict[str, Any]]:

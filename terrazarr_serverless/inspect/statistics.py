@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 import zarr
 
+from ..errors import Denied
 from ..model.grid import ceil_div
+from ..model.keys import STATISTICS
 from ..pixels.statistics import PERCENTILES, Moments, Tally, percentiles, sample_step
 from ..pixels.tile import Tile
 from ..storage.zarr_store import ZarrStore
@@ -61,20 +63,27 @@ def summarise(variable: PyramidVariable) -> VariableStats:
     )
 
 
+def _is_stored(variable: PyramidVariable, figure: str) -> bool:
+    key = f"{STATISTICS}/{variable.key}_{figure}/zarr.json"
+    try:
+        return variable.pyramid.storage.stat(key) is not None
+    except Denied:  # A published store may keep its _terrazarr folder private.
+        return False
+
+
+def _read(variable: PyramidVariable, figure: str) -> np.ndarray:
+    storage, path = variable.pyramid.storage, f"{STATISTICS}/{variable.key}_{figure}"
+    with decoding(storage.url_of(path)):
+        return read_array(zarr.open_array(ZarrStore(storage), path=path, zarr_format=3))
+
+
 def _stored_channels(variable: PyramidVariable) -> ChannelStats | None:
-    storage = variable.pyramid.storage
-    stem = f"_terrazarr/stats.zarr/{variable.key}"
-
-    def read(figure: str) -> np.ndarray:
-        path = f"{stem}_{figure}"
-        with decoding(storage.url_of(path)):
-            return read_array(zarr.open_array(ZarrStore(storage), path=path, zarr_format=3))
-
-    if storage.stat(f"{stem}_count/zarr.json") is None:
+    storage, read = variable.pyramid.storage, functools.partial(_read, variable)
+    if not _is_stored(variable, "count"):
         logging.getLogger(__name__).warning(
             "%s is missing, so the empty and constant channels of %s are unknown: give the root "
             "of the store, with its _terrazarr folder.",
-            storage.url_of("_terrazarr/stats.zarr"),
+            storage.url_of(STATISTICS),
             variable.key,
         )
         return None
@@ -82,9 +91,14 @@ def _stored_channels(variable: PyramidVariable) -> ChannelStats | None:
     return ChannelStats(count, low, high, ranks)
 
 
+def class_counts(variable: PyramidVariable) -> np.ndarray | None:
+    """The stored counts as (channels…, class), or None if the store has lost them."""
+    return _read(variable, "class_counts") if _is_stored(variable, "class_counts") else None
+
+
 def _estimate(variable: PyramidVariable) -> VariableStats:
-    small = (layer for layer in variable.layers if layer.array.nbytes <= ESTIMATE_BYTES)
-    layer, shape = next(small, variable.layers[-1]), variable.channel_shape
+    small = (layer for layer in variable.level_arrays if layer.array.nbytes <= ESTIMATE_BYTES)
+    layer, shape = next(small, variable.level_arrays[-1]), variable.channel_shape
     skip = math.ceil(math.sqrt(layer.array.nbytes / ESTIMATE_BYTES))
     rows, cols = map(functools.partial(_spans, skip), layer.level.shape, layer.chunk)
     height, width = (sum(span.stop - span.start for span in spans) for spans in (rows, cols))

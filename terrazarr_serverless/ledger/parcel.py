@@ -18,7 +18,8 @@ import numcodecs.blosc
 import numpy as np
 
 from ..errors import Corrupt, Missing
-from ..pixels.methods import State
+from ..pixels.classes import Counts
+from ..pixels.method import State
 from ..pixels.statistics import COARSEST, Moments, Sample
 from ..storage import Storage
 
@@ -34,6 +35,12 @@ class Summary(NamedTuple):
     state: State | None
     with_data: int
     blanked: int
+    has_nan: bool = False
+    invalid: int = 0
+    """Invalid pixels, counted only where all that no task visits are valid zeros."""
+    counts: Counts = None
+    shares: tuple[State | None, ...] = ()
+    """The state of each class's fraction."""
 
 
 def chunk_checksum(checksum: int, row: int, col: int, encoded: bytes) -> int:
@@ -70,10 +77,14 @@ class ParcelWriter:
 
     def add_summary(self, summary: Summary) -> None:
         """One for each plane, in order."""
-        moments, sample, state, *counts = summary
-        arrays = state and [self._array(part) for part in state]
+        moments, sample, state, with_data, blanked, has_nan, invalid, counts, shares = summary
+        arrays, *of_shares = (own and list(map(self._array, own)) for own in (state, *shares))
         pieces = {spacing: self._array(piece) for spacing, piece in sample.items()}
-        self._index["summaries"].append([moments, pieces, arrays, *counts])
+        entry = [moments, pieces, arrays, with_data, blanked]
+        if has_nan or invalid or counts is not None:
+            pairs = None if counts is None else list(counts.items())
+            entry += [has_nan, invalid, pairs, of_shares]
+        self._index["summaries"].append(entry)
 
     def seal(self) -> None:
         """The object appears when its upload is committed."""
@@ -114,9 +125,14 @@ class Parcel:
 
     def summaries(self, step: int = 1) -> Iterator[Summary]:
         """With their samples thinned to every `step`-th row and column."""
-        for moments, pieces, arrays, *counts in self._index["summaries"]:
+        for moments, pieces, arrays, with_data, blanked, *more in self._index["summaries"]:
             if isinstance(pieces, list):  # Format 1 could not thin a sample.
                 pieces = {COARSEST: pieces}
             sample = {int(n): self._array(*piece) for n, piece in pieces.items() if int(n) >= step}
-            state = arrays and tuple(self._array(*array) for array in arrays)
-            yield Summary(Moments(*moments), sample, state, *counts)
+            has_nan, invalid, pairs, of_shares = more or (False, 0, None, [])
+            state, *shares = (
+                own and tuple(self._array(*array) for array in own) for own in (arrays, *of_shares)
+            )
+            counts = None if pairs is None else dict(pairs)
+            figures = with_data, blanked, has_nan, invalid, counts
+            yield Summary(Moments(*moments), sample, state, *figures, tuple(shares))

@@ -30,6 +30,24 @@ class OutputVariable:
     sample_step: int
     band: int | None = None
     is_mask: bool = False
+    counts_classes: bool = False
+    """Whether its statistics have the count of each value."""
+    classes: tuple[str, ...] | None = None
+    """Those whose fractions the overviews hold, in ascending order. None if none were asked for."""
+
+    @property
+    def fraction_name(self) -> str:
+        return f"{self.name}_fraction"
+
+    @property
+    def needs_classes(self) -> bool:
+        """Whether too many classes fail the run."""
+        return self.classes is not None or (self.counts_classes and self.rule.method == "majority")
+
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether valid zeros need no visit. With fractions they do: their share is not zero."""
+        return self.rule.zero_is_background and self.classes is None
 
     def own(self, channel: tuple[Any, ...]) -> tuple[Any, ...]:
         """The variable's part of anything that has one item for each source channel dimension."""
@@ -86,20 +104,29 @@ class Layer:
             yield from ((output, channel) for output in self.outputs if output.takes(channel))
 
     def slices(self, channels: Channels) -> list[ArraySlice]:
-        """All that a task over `channels` writes. It begins with one for each of `planes`."""
-        return [ArraySlice(output.name, output.own(at)) for output, at in self.planes(channels)]
+        """All that a task over `channels` writes. First `planes`, then their fractions."""
+        planes = [(output, output.own(at)) for output, at in self.planes(channels)]
+        return [ArraySlice(output.name, at) for output, at in planes] + [
+            ArraySlice(output.fraction_name, (*at, index), first_level=1)
+            for output, at in planes
+            for index in range(len(output.classes or ()))
+        ]
 
     def arrays(self, level: int) -> list[str]:
         """The names of the arrays that tasks write on a level."""
-        return [output.name for output in self.outputs]
+        fractions = [output.fraction_name for output in self.outputs if level and output.classes]
+        return [output.name for output in self.outputs] + fractions
 
     def is_masked(self, channel: tuple[int, ...]) -> bool:
-        return self.layout.masked and channel[-1:] != (self.layout.alpha,)
+        return self.layout.masked and not self.is_alpha(channel)
+
+    def is_alpha(self, channel: tuple[int, ...]) -> bool:
+        return channel[-1:] == (self.layout.alpha,)
 
     def has_zero_background(self, output: OutputVariable, channel: tuple[int, ...]) -> bool:
         """Whether the pixels that no task visits are valid zeros, and not nodata."""
         unmasked = not output.is_mask and not self.is_masked(channel)
-        return unmasked and output.rule.zero_is_background
+        return unmasked and output.skips_zeros
 
 
 @dataclass(frozen=True)

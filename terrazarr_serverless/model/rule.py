@@ -42,7 +42,8 @@ def in_dtype(value: Any, dtype: np.dtype, what: str, remedy: str) -> str:
     raise Refused(f"The {what}, {value}, {problem} its dtype {dtype}: {remedy}.")
 
 
-def _held(value: Any, dtype: np.dtype) -> str | None:
+def held(value: Any, dtype: np.dtype) -> str | None:
+    """A value as the dtype holds it, or None if it cannot."""
     try:
         return in_dtype(value, dtype, "", "")
     except Refused:
@@ -58,9 +59,9 @@ def nodata_in(
     if option is not None:
         texts = [in_dtype(option, dtype, f"nodata of {name}", "give another --nodata")]
     else:
-        texts = [text for value in own if (text := _held(value, dtype))]
+        texts = [text for value in own if (text := held(value, dtype))]
         for value in own:
-            if notices is not None and not _held(value, dtype):
+            if notices is not None and not held(value, dtype):
                 notices.append(
                     f"The nodata of {name}, {value}, is ignored, since its dtype {dtype} cannot "
                     "hold it. If another value means no data, give it with --nodata."
@@ -83,7 +84,7 @@ def _exact_numbers(value: Any, count: int, dtype: np.dtype) -> list[Any] | None:
     items = np.ravel(np.array(value, object)).tolist()
     numbers = [float(item) if item in ("NaN", "Infinity", "-Infinity") else item for item in items]
     for number in numbers:
-        text = _held(number, dtype) if isinstance(number, int | float | np.number) else None
+        text = held(number, dtype) if isinstance(number, int | float | np.number) else None
         if text is None or (number == number and scalar(text, dtype).item() != number):
             return None
     return numbers if len(numbers) == count else None
@@ -163,8 +164,8 @@ class Encoding:
             )
         least, greatest = _bound(low, -1, dtype, values), _bound(high, 1, dtype, values)
         ranged = replace(plain, valid_min=least, valid_max=greatest)
-        default = getattr(variable, "default_fill", None)
-        if default is not None and (text := _held(default, dtype)) and ranged.is_valid(text):
+        default = variable.default_fill
+        if default is not None and (text := held(default, dtype)) and ranged.is_valid(text):
             return replace(ranged, unwritten=text)
         return ranged
 

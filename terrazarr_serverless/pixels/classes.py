@@ -8,11 +8,27 @@ from typing import Any
 import numpy as np
 
 from ..errors import Fault
+from ..model.rule import Encoding, Rule
 from . import quads
 from .method import Areas, Method, State, Where
-from .tile import Tile, is_uniform
+from .tile import Tile, hits, is_uniform
 
 MOST_CLASSES = 256
+_FRACTION = Encoding("float32", "0.0", ())
+FRACTION_RULE = Rule("mean", 0.0, _FRACTION, _FRACTION)
+"""A fraction is the mean of an array that is 1 for its class, and else 0."""
+FRACTIONS_OF = "terrazarr:fractions_of"
+"""The attribute by which an array of class fractions names its variable."""
+
+
+Counts = dict[Any, int] | None
+"""Valid pixels by class. None if they were not counted, or are of too many classes."""
+
+
+def added(counts: Counts, more: Counts) -> Counts:
+    if counts is None or more is None or len(classes := counts.keys() | more.keys()) > MOST_CLASSES:
+        return None
+    return {value: counts.get(value, 0) + more.get(value, 0) for value in sorted(classes)}
 
 
 def too_many_classes(name: str = "A variable") -> Fault:
@@ -31,7 +47,7 @@ class Majority(Method):
     needs_order = ranks = True
 
     def start(self, tile: Tile) -> State:
-        """Level 0 has no votes yet, so that only one class's are held at that size."""
+        """Level 0 has its pixels for votes, so that only one class's are held at that size."""
         return self._listed(tile.classes), tile.flags(), tile.values
 
     def _listed(self, classes: Collection[Any]) -> np.ndarray:
@@ -47,8 +63,8 @@ class Majority(Method):
             below = (hits(votes[0], value, valid) for value in classes)
         else:
             below = (each for each in votes)
-        added = (quads.add_counts(each, level) for each in below)
-        return classes, quads.add_counts(counts, level), *added
+        above = (quads.add_counts(each, level) for each in below)
+        return classes, quads.add_counts(counts, level), *above
 
     def empty(self, like: State, shape: tuple[int, int], zeros: Areas | None) -> State:
         counts = np.full(shape, 0 if zeros is None else zeros, like[1].dtype)
@@ -107,11 +123,3 @@ class Share(Method):
 
     def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
         return np.multiply(state[0], np.float32(0.25**level), dtype=np.float32)
-
-
-def hits(values: np.ndarray, value: Any, valid: np.ndarray | None) -> np.ndarray:
-    """1 where a valid pixel holds `value`, else 0."""
-    found = values == value
-    if valid is not None:
-        found &= valid
-    return found.view(np.uint8)

@@ -73,9 +73,13 @@ def sample_dtype(dtype: str | np.dtype) -> np.dtype:
 
 
 class Tally:
-    """The moments and the regular sample of one channel."""
+    """The moments and the regular sample of one channel.
 
-    def __init__(self) -> None:
+    If `samples_invalid`, the sample has invalid pixels too, which tells them from unvisited ones.
+    """
+
+    def __init__(self, samples_invalid: bool = False) -> None:
+        self._samples_invalid = samples_invalid
         self.moments = Moments()
         self.samples: list[np.ndarray] = []
         self._exponents: list[np.ndarray] = []
@@ -83,18 +87,19 @@ class Tally:
 
     def add(self, tile: Tile, top: int, left: int, step: int) -> None:
         """Count a tile whose first pixel is (top, left)."""
-        if not tile.count:
+        if not (tile.count or self._samples_invalid):
             return
         values = tile.values
         if values.dtype.kind == "c":
             values = np.abs(tile.filled(0).astype(np.complex128, copy=False))
-        self.moments = self.moments.merge(_moments(values, tile))
+        if tile.count:
+            self.moments = self.moments.merge(_moments(values, tile))
         regular = np.s_[-top % step :: step, -left % step :: step]
         if not (sample := values[regular]).size:
             return
         spacings = _spacings(top, values.shape[0], step), _spacings(left, values.shape[1], step)
         exponents = np.minimum.outer(*spacings)
-        valid = None if tile.valid is None else tile.valid[regular]
+        valid = None if tile.valid is None or self._samples_invalid else tile.valid[regular]
         self.samples.append(sample.flatten() if valid is None else sample[valid])
         self._exponents.append(exponents.ravel() if valid is None else exponents[valid])
 

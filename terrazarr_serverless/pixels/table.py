@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .classes import Counts, added
 from .statistics import PERCENTILES, Moments, percentiles
 
 
@@ -18,9 +19,13 @@ class Table:
         self._shape, self._positions = channel_shape, positions
         self._moments: dict[tuple[int, ...], Moments] = {}
         self._samples: list[np.ndarray] = []
+        self._counts: dict[tuple[int, ...], Counts] = {}
         self._percentiles = np.full((*channel_shape, len(PERCENTILES)), np.nan)
 
-    def add(self, channel: tuple[int, ...], moments: Moments, sample: np.ndarray) -> None:
+    def add(
+        self, channel: tuple[int, ...], moments: Moments, sample: np.ndarray, counts: Counts = None
+    ) -> None:
+        self._counts[channel] = counts
         sample = np.require(sample, requirements="W")
         self._moments[channel] = moments
         self._percentiles[channel] = percentiles(sample)
@@ -42,6 +47,20 @@ class Table:
             "percentiles": self._percentiles,
         }
 
+    @functools.cached_property
+    def classes(self) -> Counts:
+        """Over all channels, once all are added."""
+        none: Counts = {}
+        return functools.reduce(added, self._counts.values(), none)
+
+    def class_counts(self) -> np.ndarray:
+        """As (channels…, class), in the order of `classes`."""
+        classes = self.classes or {}
+        counts = np.zeros((*self._shape, len(classes)), np.int64)
+        for channel, own in self._counts.items():
+            counts[channel] = [(own or {}).get(value, 0) for value in classes]
+        return counts
+
     def overall(self) -> dict[str, Any]:
         """None where no valid pixel is behind a figure."""
         moments = functools.reduce(Moments.merge, self._moments.values(), Moments())
@@ -50,6 +69,7 @@ class Table:
             found = self._percentiles.ravel()[: len(PERCENTILES)].tolist()
         else:
             found = percentiles(np.concatenate(self._samples))
+        classes = {str(value): count for value, count in (self.classes or {}).items()}
         return {
             "count": moments.n,
             "nan_fraction": (positions - moments.n) / positions,
@@ -58,4 +78,5 @@ class Table:
                 str(rank): None if math.isnan(value) else value
                 for rank, value in zip(PERCENTILES, found, strict=True)
             },
+            **({} if self.classes is None else {"classes": classes}),
         }

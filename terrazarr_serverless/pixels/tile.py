@@ -66,17 +66,25 @@ class Tile:
         return _count_classes(self.values.reshape(-1), valid)
 
 
+def hits(values: np.ndarray, value: Any, valid: np.ndarray | None) -> np.ndarray:
+    """1 where a valid pixel holds `value`, else 0."""
+    found = values == value
+    if valid is not None:
+        found &= valid
+    return found.view(np.uint8)
+
+
 def _count_classes(values: np.ndarray, valid: np.ndarray | None) -> dict[Any, int]:
     """A comparison is many times quicker than a sort, so a sample's classes are counted by one."""
     found: dict[Any, int] = {}
     sample = values[::_STRIDE] if valid is None else values[::_STRIDE][valid[::_STRIDE]]
     if len(common := _histogram(sample)) <= _FEW_CLASSES:
-        valid = np.ones(values.shape, bool) if valid is None else valid.copy()
+        rest = np.ones(values.shape, bool) if valid is None else valid.copy()
         for value in common:
-            hits = values == value
-            hits &= valid
-            valid ^= hits
-            found[value] = int(np.count_nonzero(hits))
+            own = hits(values, value, valid)
+            rest ^= own.view(bool)
+            found[value] = int(np.count_nonzero(own))
+        valid = rest
     return found | _histogram(values if valid is None else values[valid])
 
 

@@ -9,6 +9,8 @@ import numpy as np
 
 from ..model.grid import Box, ceil_div
 from ..model.layer import Layer, Storing, Windows
+from ..pixels.alpha import method_for
+from ..pixels.classes import FRACTION_RULE, Share
 from ..pixels.statistics import sample_dtype
 from ..storage.local import BUFFER_BYTES
 from . import walk
@@ -80,8 +82,21 @@ def _planes(layer: Layer, windows: Windows) -> int:
     return math.prod(windows.channels) + any(output.is_mask for output in layer.outputs)
 
 
-def _state_bytes(layer: Layer) -> int:
-    return max(np.dtype(layer.layout.dtype).itemsize, 8) + 4
+def _fractions(layer: Layer) -> int:
+    """The most slices of class fractions that a plane has."""
+    return max(len(output.classes or ()) for output in layer.outputs)
+
+
+def _state_bytes(layer: Layer, level: int) -> int:
+    """Of one pixel of a plane, with its fractions."""
+    rules = {output.rule for output in layer.outputs}
+    methods = [method_for(rule, is_alpha) for rule in rules for is_alpha in (False, True)]
+    shares = _fractions(layer) * Share(FRACTION_RULE).state_bytes(level)
+    return max(method.state_bytes(level) for method in methods) + shares
+
+
+def _fraction_bytes(layer: Layer, level: int) -> int:
+    return 4 * _fractions(layer) if level else 0
 
 
 def _sample_bytes(layer: Layer, side: int) -> int:
@@ -96,10 +111,11 @@ def parcel_bytes(layer: Layer, windows: Windows, storing: Storing, depth: int) -
     side = windows.side * FAN_IN**depth
     size = _sample_bytes(layer, side)
     if depth < last_stage(layer, windows):
-        size += storing.chunk**2 // 4 * _state_bytes(layer)
+        size += storing.chunk**2 // 4 * _state_bytes(layer, (side // storing.chunk).bit_length())
         for level in range(len(layer.levels)):
             if storing.sharded and storing.chunk << level <= side < storing.shard << level:
-                size += _level_pixels(layer, side, level) * _stored_bytes(layer, level)
+                stored = _stored_bytes(layer, level) + _fraction_bytes(layer, level)
+                size += _level_pixels(layer, side, level) * stored
     return size * _planes(layer, windows)
 
 
@@ -114,13 +130,17 @@ def _writing(
     for level in range(len(layer.levels)):
         pixels = _level_pixels(layer, side, level)
         if level and side_below < storing.chunk << level and (is_last or pixels >= 1):
-            states += min(pixels, tile**2) * _state_bytes(layer)
+            states += min(pixels, tile**2) * _state_bytes(layer, level)
         if side_below < storing.shard << level and (is_last or storing.shard << level <= side):
             piece = storing.shard if storing.sharded else storing.chunk
-            size = min(pixels, piece**2) * _stored_bytes(layer, level)
-            shards.append(size if access.remote_output else min(size, 2 * BUFFER_BYTES))
+            widths = [_stored_bytes(layer, level), *[4] * (_fractions(layer) if level else 0)]
+            for size in (min(pixels, piece**2) * width for width in widths):
+                shards.append(size if access.remote_output else min(size, 2 * BUFFER_BYTES))
     each = states + sum(shards) + _sample_bytes(layer, side)
-    temporaries = max(12 * storing.chunk**2, 4 * tile**2) * _state_bytes(layer)
+    widest = max(np.dtype(layer.layout.dtype).itemsize, 8) + 4
+    # A large state is made for a quarter of a tile at a time, and while the one below still lives.
+    reduced = tile**2 // 2 * _state_bytes(layer, len(layer.levels) - 1)
+    temporaries = max(max(12 * storing.chunk**2, 4 * tile**2) * widest, reduced)
     total = each * _planes(layer, windows) + temporaries
     if access.remote_output:
         # A buffer that grows is an eighth too large, and one shard is on its way meanwhile.

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ..errors import Refused
-from ..model.rule import Encoding, Rule, is_descending, spell
+from ..model.rule import Encoding, Rule, held, is_descending, scalar, spell
 from ..model.source import Raster, Variable
 from ..options import DEFAULT_MIN_VALID, Options
+from ..pixels.classes import MOST_CLASSES
 from ..pixels.methods import METHODS, Sum
 
 
 def make_rule(
-    variable: Variable,
-    dtype: np.dtype,
-    group: str,
-    options: Options,
-    raster: Raster | None = None,
-    notices: list[str] | None = None,
+    variable: Variable, raster: Raster, group: str, options: Options, notices: list[str]
 ) -> Rule:
-    notices = [] if notices is None else notices
+    dtype = np.dtype(raster.layout.dtype)
     if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise Refused(
             f"{variable.name} has dtype {dtype}, which zarr v3 rasters cannot have: convert it, "
@@ -31,10 +29,10 @@ def make_rule(
     method = _method(variable, dtype, group, options, notices)
     native = Encoding.of(variable, dtype, options.nodata, options.fill_value, notices)
     min_valid = DEFAULT_MIN_VALID if options.min_valid is None else options.min_valid
-    overview = _overview(native, method, options, bool(raster and raster.layout.masked))
+    overview = _overview(native, method, options, raster.layout.masked)
     descending = METHODS[method].ranks and is_descending(variable.attrs)
     rule = Rule(method, min_valid, native, overview, descending)
-    if raster is None or raster.layout.alpha is None:
+    if raster.layout.alpha is None:
         return rule
     return _with_alpha(rule, any(each.kind == "mask" for each in raster.variables))
 
@@ -46,18 +44,40 @@ def mask_rule(data: Rule) -> Rule:
     return Rule("max" if METHODS[method].blanks else method, data.min_valid, encoding, encoding)
 
 
+def holds_classes(variable: Variable, dtype: str, group: str, options: Options) -> bool:
+    is_voted = _chosen(variable, group, options) in ("mode", "majority")
+    return variable.kind != "mask" and (variable.kind == "classes" or dtype == "bool" or is_voted)
+
+
+def listed_classes(
+    variable: Variable, native: Encoding, found: Iterable[Any] = ()
+) -> tuple[str, ...]:
+    """The classes that get a fraction: the valid ones that it declares, and those found."""
+    # Beside flag_masks, a flag's value is only some bits of a pixel's.
+    flags = [] if "flag_masks" in variable.attrs else variable.attrs.get("flag_values", [])
+    numbers = np.ravel(flags).tolist() if np.ravel(flags).dtype.kind in "biuf" else []
+    texts = (held(value, np.dtype(native.dtype)) for value in (*numbers[:MOST_CLASSES], *found))
+    valid = {text for text in texts if text and native.is_valid(text)}
+    return tuple(sorted(valid, key=lambda text: scalar(text, native.dtype)))
+
+
 def method_keys(group: str, name: str) -> tuple[str, ...]:
     """The names by which --method may address a variable, the most specific first."""
     return f"/{group}/{name}", f"{group}/{name}", name
+
+
+def _chosen(variable: Variable, group: str, options: Options) -> str | None:
+    keys = (*method_keys(group, variable.name), "")
+    return next(filter(None, map(options.method.get, keys)), None)
 
 
 def _method(
     variable: Variable, dtype: np.dtype, group: str, options: Options, notices: list[str]
 ) -> str:
     default = "mode" if variable.kind == "classes" or dtype.kind == "b" else "mean"
-    chosen = [options.method.get(key) for key in (*method_keys(group, variable.name), "")]
-    method = next(filter(None, chosen), "decimate" if dtype.kind == "c" else default)
-    if method == "mode" and not any(chosen):
+    chosen = _chosen(variable, group, options)
+    method = chosen or ("decimate" if dtype.kind == "c" else default)
+    if method == "mode" and not chosen:
         notices.append(
             f"{variable.name} holds classes, so its overviews use mode, which looks only at the "
             "level below. --method majority gives the commonest class of the native pixels."

@@ -12,6 +12,7 @@ from ..model.grid import Box, ceil_div, morton
 from ..model.layer import Layer
 from ..model.rule import scalar
 from ..model.source import Pixels
+from ..pixels.alpha import partial_alpha
 from ..plan import walk
 from .context import Context, Product
 from .plane import workshop
@@ -22,21 +23,30 @@ Held = list[tuple[walk.Unit, Pixels]]
 def fold_window(context: Context) -> Product:
     layer = context.layer
     channels, _ = context.task.region
+    is_weighted = any(output.rule.weighs_colour for output in layer.outputs)
+    assert not is_weighted or len(channels[-1]) == layer.channel_shape[-1], "alpha is out of reach"
     with workshop(context) as shop:
         takers = [
             (
                 plane,
                 tuple(at - span.start for at, span in zip(plane.channel, channels, strict=True)),
-                plane.output.is_mask or layer.is_masked(plane.channel),
+                plane.output.rule.weighs_colour and not layer.is_alpha(plane.channel),
             )
             for plane in shop.planes
         ]
 
         def take(top: int, left: int, pixels: Pixels) -> None:
-            for plane, index, is_masked in takers:
-                mask = pixels.mask[index] if pixels.mask is not None and is_masked else None
+            alphas: dict[tuple[int, ...], np.ndarray | None] = {}
+            for plane, index, is_weighted in takers:
+                if is_weighted and index[:-1] not in alphas:
+                    alphas[index[:-1]] = partial_alpha(
+                        pixels.values[index[:-1]][layer.layout.alpha]
+                    )
+                mask = None if pixels.mask is None else pixels.mask[index]
                 shown = mask if mask is not None and plane.output.is_mask else pixels.values[index]
-                plane.add_native(top, left, shown, mask)
+                plane.add_native(
+                    top, left, shown, mask, alphas[index[:-1]] if is_weighted else None
+                )
 
         _walk(context, shop.sides[0], take)
     return shop.writer.product

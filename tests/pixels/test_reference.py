@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests import reference
@@ -13,7 +13,7 @@ from tests.harness import convert, level, root_attrs, store_bytes, write_zarr
 
 REAL = ["bool", *(f"{k}{n}" for k in "ui" for n in (1, 2, 4, 8)), "f2", "f4", "f8"]
 ANY_DTYPE = ["mean", "sum", "decimate", "nearest", "first"]
-ORDERED = ["min", "max", "median", "mode"]
+ORDERED = ["min", "max", "median", "mode", "majority"]
 
 
 @st.composite
@@ -80,6 +80,7 @@ def source(folder, values, nodata, draw):
 def test_every_level_equals_the_reference(method, data):
     draw = data.draw
     values, nodata = draw(rasters(REAL + (["c8", "c16"] if method in ANY_DTYPE else [])))
+    assume(method != "majority" or len(np.unique(values)) <= 256)
     rule = {
         "method": method,
         "nodata": nodata,
@@ -102,6 +103,9 @@ def test_every_level_equals_the_reference(method, data):
             np.testing.assert_array_equal(level(out, number), expected, strict=True)
         found, expected = attrs["terrazarr:stats"]["data"], reference.statistics(values, nodata)
         assert found.pop("percentiles") == pytest.approx(expected.pop("percentiles"))
+        counts = reference.class_counts(values, nodata) if values.dtype.kind != "c" else {}
+        is_counted = (method in ("mode", "majority") or values.dtype == bool) and len(counts) <= 256
+        assert found.pop("classes", None) == (counts if is_counted else None)
         assert found == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
 

@@ -1,0 +1,168 @@
+"""The majority, the counts and the fractions of classes."""
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+from terrazarr_serverless import options
+from terrazarr_serverless.errors import Refused, TerrazarrError
+from terrazarr_serverless.pixels.methods import METHODS
+from tests import reference
+from tests.harness import cli, cli_json, convert, level, plan, root_attrs, store_bytes, write_zarr
+
+TINY = {"chunk_size": 2, "shard_size": 4, "window_shards": 1, "min_dimension": 1, "edge": "pad"}
+FLAGS = {"flag_values": [0, 10, 20, 90], "flag_meanings": "sea forest crops ice"}
+
+
+def cover(shape=(2, 19, 21), classes=(0, 10, 20), dtype="uint8"):
+    values = np.random.default_rng(0).choice(np.array(classes, dtype), shape)
+    values[..., :8, :16] = 0
+    return values
+
+
+def source_of(path, values, **attrs):
+    """It stores no chunk of zeros."""
+    return write_zarr(path, values, chunks=(*[1] * (values.ndim - 2), 4, 4), attrs=attrs)
+
+
+def assert_fractions(out, values, classes, nodata=None):
+    for number, shape in list(enumerate(reference.level_shapes(*values.shape[-2:], 1, "pad")))[1:]:
+        found = xr.open_zarr(out, group=str(number))["data_fraction"]
+        assert found.dims[-3:] == ("class", "y", "x")
+        assert found["class"].values.tolist() == classes
+        expected = reference.fractions(values, number, shape, classes, nodata)
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_every_method_of_the_options_exists_and_count_is_for_points(tmp_path):
+    assert set(options.METHODS) == {*METHODS, "count"}
+    with pytest.raises(Refused, match="counts points"):
+        convert(source_of(tmp_path / "in", cover()), tmp_path / "out", method="count")
+
+
+def test_the_majority_is_not_the_mode_of_modes(tmp_path):
+    values = np.array([[1, 1, 1, 1], [2, 2, 2, 2], [1, 1, 2, 2], [2, 2, 2, 2]], "uint8")
+    source = write_zarr(tmp_path / "in", values)
+    for method, expected in {"mode": 1, "majority": 2}.items():
+        convert(source, tmp_path / method, method=method, **TINY)
+        assert level(tmp_path / method, 2).item() == expected
+
+
+def test_classes_with_no_method_get_a_notice(tmp_path):
+    source = source_of(tmp_path / "in", cover(), **FLAGS)
+    for method, is_told in ((None, True), ("mode", False)):
+        notices = plan(source, tmp_path / "out", method=method).plan.notices
+        assert any("--method majority" in notice for notice in notices) == is_told
+
+
+def test_256_classes_in_large_tiles(tmp_path):
+    """Votes outgrow a byte, and some classes are too rare for a tile's sample."""
+    rng = np.random.default_rng(0)
+    values = rng.choice(np.array([-300, 7, 9], "int16"), (64, 96))
+    values[32:, :32] = 9
+    values[:11, 64:87] = np.arange(1000, 1253).reshape(11, 23)
+    sizes = {"chunk_size": 16, "shard_size": 32}
+    convert(
+        write_zarr(tmp_path / "in", values), tmp_path / "out", method="majority", **TINY | sizes
+    )
+    for number, shape in list(enumerate(reference.level_shapes(64, 96, 1, "pad")))[1:]:
+        expected = reference.overview(values, number, shape, "majority")
+        np.testing.assert_array_equal(level(tmp_path / "out", number), expected, strict=True)
+    counts = root_attrs(tmp_path / "out")["terrazarr:stats"]["data"]["classes"]
+    assert (len(counts), counts) == (256, reference.class_counts(values))
+
+
+@pytest.mark.parametrize("asked", [{"method": "majority"}, {"class_fractions": True}], ids=str)
+@pytest.mark.parametrize("shape", [(1, 17, 16), (17, 4, 4)])
+def test_257_classes_fail_clearly(tmp_path, asked, shape):
+    values = np.arange(272, dtype="int16").clip(0, 256).reshape(shape)
+    with pytest.raises(TerrazarrError, match="more than 256 distinct"):
+        convert(source_of(tmp_path / "in", values), tmp_path / "out", **TINY, **asked)
+    assert not (tmp_path / "out/zarr.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("attrs", "nodata", "classes"),
+    [
+        (FLAGS, None, [0, 10, 20, 90]),
+        ({}, None, [0, 10, 20]),
+        ({"flag_values": [0, 20]}, 0, [10, 20]),
+    ],
+)
+def test_fractions_keep_the_area_at_every_level(tmp_path, attrs, nodata, classes):
+    values, out = cover(), tmp_path / "out"
+    source = source_of(tmp_path / "in", values, **attrs)
+    convert(source, out, class_fractions=True, nodata=nodata, min_valid=0.9, **TINY)
+    assert_fractions(out, values, classes, nodata)
+    areas = level(out, 5, "data_fraction").sum(axis=(0, 2, 3)) * 4**5
+    assert areas.tolist() == [(values == value).sum() for value in classes]
+    wide = TINY | {"window_shards": 8, "min_valid": 0.9}
+    convert(source, tmp_path / "wide", class_fractions=True, nodata=nodata, **wide)
+    assert store_bytes(tmp_path / "wide") == store_bytes(out)
+
+
+@pytest.mark.parametrize("later", [(0, 10, 20), (0, 5, 10, 20), (0, 20)])
+def test_an_update_follows_the_classes(tmp_path, later):
+    asked = {"class_fractions": True, "method": "majority", **TINY}
+    values = cover((2, 12, 20))
+    source = source_of(tmp_path / "in", values)
+    convert(source, tmp_path / "out", **asked)
+    changed = np.where(np.isin(values, later), values, 0)
+    changed[1, 8:, :4] = later[1]
+
+    stored = zarr.open_array(tmp_path / "in/data")
+    for block in np.ndindex(stored.cdata_shape):
+        where = block[0], *(slice(4 * n, 4 * n + 4) for n in block[1:])
+        if (changed[where] != values[where]).any():
+            stored[where] = changed[where]
+    convert(source, tmp_path / "out", update=True, **asked)
+    convert(source, tmp_path / "clean", **asked)
+    assert_fractions(tmp_path / "out", changed, list(later))
+    assert store_bytes(tmp_path / "out") == store_bytes(tmp_path / "clean")
+    counts = root_attrs(tmp_path / "out")["terrazarr:stats"]["data"]["classes"]
+    assert counts == reference.class_counts(changed)
+
+
+def test_fractions_need_classes(tmp_path):
+    source = write_zarr(tmp_path / "in", np.ones((4, 4), "float32"))
+    with pytest.raises(Refused, match="--method majority"):
+        convert(source, tmp_path / "out", class_fractions=True)
+
+
+def test_each_class_variable_has_its_own_dimension(tmp_path):
+    values = cover((12, 20))
+    data = xr.Dataset(
+        {"land": (("y", "x"), values, FLAGS), "wet": (("y", "x"), values == 0)}
+        | {"height": (("y", "x"), values + 1)}
+    )
+    convert(data, tmp_path / "out", crs="none", class_fractions=True, **TINY)
+    tree = xr.open_datatree(tmp_path / "out", engine="zarr")
+    assert {name: array.dims[0] for name, array in tree["1"].items() if "fraction" in name} == {
+        "land_fraction": "land_class",
+        "wet_fraction": "wet_class",
+    }
+    assert tree["1/wet_fraction"].sum(["y", "x"]).values.tolist() == [
+        (values != 0).sum() / 4,
+        (values == 0).sum() / 4,
+    ]
+
+
+def test_info_shows_the_counts(tmp_path):
+    values, out = cover(), tmp_path / "out.zarr"
+    source = source_of(tmp_path / "in", values, **FLAGS)
+    convert(source, out, class_fractions=True, sharding=False, **TINY | {"chunk_size": 4})
+    report = cli_json("info", out)
+    assert (report["exact"], list(report["variables"])) == (True, ["data"])
+    assert report["variables"]["data"]["class_fractions"] == "data_fraction"
+    assert report["variables"]["data"]["classes"] == [
+        {
+            "value": value,
+            "name": name,
+            "count": (values == value).sum(),
+            "by_channel": (values == value).sum(axis=(1, 2)).tolist(),
+        }
+        for value, name in {0: "sea", 10: "forest", 20: "crops"}.items()
+    ]
+    (line,) = (line for line in cli("info", out).stdout.splitlines() if "forest" in line)
+    assert line.split()[:3] == ["10", "forest", str((values == 10).sum())]
