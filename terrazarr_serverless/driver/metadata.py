@@ -60,7 +60,7 @@ def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -
         folder = join(group.path, level)
         documents.group(folder, {**group.attrs, **place.level_attrs(level)})
         mapping = {**place.grid_mapping(level), **(group.control_points or {})}
-        documents.values(join(folder, "spatial_ref"), (), np.array(0, np.int64), mapping)
+        documents.array(join(folder, "spatial_ref"), (), mapping, shape=(), dtype="int64")
         a, _, c, _, e, f = place.transform(level)
         for name, size, step, origin in (("y", height, e, f), ("x", width, a, c)):
             if not place.is_rotated:

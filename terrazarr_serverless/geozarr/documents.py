@@ -90,7 +90,7 @@ class Documents:
     ) -> None:
         """The coordinate of an axis, made a chunk at a time, as it may be very long."""
         chunk, dims = min(size, _AXIS_CHUNK), (path.rpartition("/")[2],)
-        form = {"shape": (size,), "dtype": "float64", "chunks": (chunk,), "config": _EVERY_CHUNK}
+        form = {"shape": (size,), "dtype": "float64", "chunks": (chunk,)}
         array = self.array(path, dims, attrs, **form)
         for start in range(0, size, chunk):
             indices = np.arange(start, min(start + chunk, size))

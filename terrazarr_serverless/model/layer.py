@@ -87,10 +87,6 @@ class Layer:
     """See `Raster.prepass`."""
 
     @property
-    def cloud(self) -> bool:
-        return self.prepass is not None
-
-    @property
     def name(self) -> str:
         return join(self.group, self.outputs[0].name)
 
