@@ -358,6 +358,17 @@ def test_a_raster_is_not_taken_for_points(tmp_path):
     assert not plan(raster, tmp_path / "out", resolution=10).plan.spec.layers[0].prepass
 
 
+def test_a_table_beside_refused_rasters_is_not_taken_for_them(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    (folder / "tile.tif").write_bytes(b"II*\0")
+    survey().to_csv(folder / "index.csv")
+    with pytest.raises(Refused, match="tile.tif"):
+        plan(folder, tmp_path / "out", **SMALL)
+    (folder / "more.csv.gz").write_bytes(b"")
+    with pytest.raises(Refused, match="more.csv.gz is compressed"):
+        plan(Points(folder), tmp_path / "out", **SMALL)
+
+
 def test_the_command_reads_a_list_and_a_folder_on_s3(tmp_path, s3_server, bucket):
     (folder := tmp_path / "in").mkdir()
     points = survey()

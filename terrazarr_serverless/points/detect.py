@@ -48,7 +48,7 @@ def _describe(data: Any, options: Options, meter: Meter, must: bool) -> Source:
         return cf.describe(name, nodes.values(), options)
 
     def as_tables() -> Source | None:
-        if not (found := finding.find(data, options, meter, must or bool(options.resolution))):
+        if not (found := finding.find(data, options, meter, must)):
             return None
         from .tables.describe import describe as describe_tables
 

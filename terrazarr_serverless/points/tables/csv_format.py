@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from ...errors import Refused
 from .headings import Wanted
-from .model import Column, Segment, Table, TableFile, as_positions, widened
+from .model import Column, PointTable, Segment, TableFile, as_positions, widened
 from .parquet_format import masked
 
 _HEAD_BYTES, _SEGMENT_BYTES = 2**20, 4 * 2**20
@@ -179,13 +179,13 @@ def _first_wrong(cells: pa.Array, dialect: Dialect) -> str:
     return cells[0].as_buffer().to_pybytes().decode(errors="replace")[:40]
 
 
-def describe(file: TableFile, wanted: Wanted) -> Table:
+def describe(file: TableFile, wanted: Wanted) -> PointTable:
     dialect, positions = _dialect(file, wanted)
     header = file.span(dialect.header, dialect.body)
     headings = list(filter(None, _headings(header, dialect.delimiter, file.url)))
     if twice := [heading for heading, count in Counter(headings).items() if count > 1]:
         raise Refused(f"{file.url} has two columns headed {twice[0]!r}: rename one.")
-    table = Table(positions, {}, [])
+    table = PointTable(positions, {}, [])
     surplus: Counter[str] = Counter()  # of cells that look like numbers, over those that do not
     for start, data in _spans(file, dialect.body):
         found = {}
@@ -217,7 +217,7 @@ def describe(file: TableFile, wanted: Wanted) -> Table:
     return table
 
 
-def _note(table: Table, heading: str, values: np.ma.MaskedArray) -> None:
+def _note(table: PointTable, heading: str, values: np.ma.MaskedArray) -> None:
     if not values.count():
         return
     before = table.columns.get(heading)

@@ -21,9 +21,9 @@ from ..cells import CHOOSING, with_spare_value
 from ..cloud import Packing
 from ..extent import Extent
 from ..gridding import Gridded
-from .finding import Found
+from .finding import TableSet
 from .headings import Wanted, are_degrees
-from .model import FORMATS, Place, Segment, Table, as_positions, format_module, read_columns
+from .model import FORMATS, Place, PointTable, Segment, as_positions, format_module, read_columns
 from .variables import TableVariable, Time, choose
 
 _FEW_POINTS = 2**20
@@ -43,10 +43,10 @@ class Piece(NamedTuple):
     """See `Extent.add_bounds`."""
 
 
-def describe(found: Found, options: Options) -> Source:
+def describe(found: TableSet, options: Options) -> Source:
     name, places, wanted = found.name, found.places, Wanted.of(options)
 
-    def described(place: Place) -> Table:
+    def described(place: Place) -> PointTable:
         with (file := found.open(place)).decoding():
             return format_module(place.format).describe(file, wanted)
 
@@ -78,7 +78,7 @@ def describe(found: Found, options: Options) -> Source:
 
 
 def _stated_crs(
-    places: Sequence[Place], tables: Sequence[Table], options: Options
+    places: Sequence[Place], tables: Sequence[PointTable], options: Options
 ) -> tuple[str | None, bool]:
     """The CRS that the files state, and whether their positions are named as degrees."""
     kinds = {(t.crs, are_degrees(*t.positions)): p for p, t in zip(places, tables, strict=True)}
@@ -95,7 +95,7 @@ def _stated_crs(
 
 
 def _batches(
-    found: Found, tables: Sequence[Table], extent: Extent, size: int, trusts: bool
+    found: TableSet, tables: Sequence[PointTable], extent: Extent, size: int, trusts: bool
 ) -> list[list[Piece]]:
     """Also shows `extent` every piece: its stated bounds if they will do, else its positions."""
     batches: list[list[Piece]] = []
@@ -120,7 +120,7 @@ def _batches(
     return batches
 
 
-def _pieces(tables: Sequence[Table], most: int) -> Iterator[Piece]:
+def _pieces(tables: Sequence[PointTable], most: int) -> Iterator[Piece]:
     for number, table in enumerate(tables):
         for segment in filter(lambda segment: segment.rows, table.segments):
             step = ceil_div(segment.rows, ceil_div(segment.rows, most))
@@ -133,7 +133,7 @@ class Rows:
     """A variable's inventory. Batch n has the points from n × `size` on, and may fall short."""
 
     places: Sequence[Place]
-    tables: Sequence[Table]
+    tables: Sequence[PointTable]
     batches: list[list[Piece]]
     size: int
     variable: TableVariable | None = None
@@ -174,7 +174,7 @@ def _gridded(
     variable: TableVariable,
     rows: Rows,
     times: Sequence[Time],
-    found: Found,
+    found: TableSet,
     options: Options,
     notices: list[str],
 ) -> Gridded:

@@ -21,10 +21,11 @@ _BINARY |= {".las": "las", ".laz": "las"}
 _SUFFIXES = {**_BINARY, ".csv": "csv", ".tsv": "csv"}
 _TEXT = (".txt", ".xyz", ".dat")
 """Tables only where nothing else is: such a file may as well be a readme."""
+_PACKED = re.compile(r"\.[ct]sv\.(gz|bz2|xz|zst|zip)$", re.IGNORECASE)
 _MAGIC = {b"PAR1": "parquet", b"LASF": "las"}
 
 
-class Found(NamedTuple):
+class TableSet(NamedTuple):
     name: str
     places: list[Place]
     open: Callable[[Place], TableFile]
@@ -53,18 +54,18 @@ def looks_like_tables(data: Any, must: bool, has_resolution: bool) -> bool:
     return _is_frame(data)
 
 
-def find(data: Any, options: Options, meter: Meter, is_likely: bool) -> Found | None:
-    """None if the input names no table."""
+def find(data: Any, options: Options, meter: Meter, must: bool) -> TableSet | None:
+    """None if the input names no table. Unless it `must` be points, only plain cases count."""
     if _is_frame(data):
         from .frame import StagedFrame
 
         frame = StagedFrame(data)
-        return Found("the DataFrame", frame.places, frame.open, None, (), frame.stage)
+        return TableSet("the DataFrame", frame.places, frame.open, None, (), frame.stage)
     access = options.storage_options("input")
     is_list = isinstance(data, list | tuple)
     given = [Location.parse(item, access) for item in (data if is_list else [data])]
     files = Files(Location(given[0].url, access), meter)
-    places = [place for location in given for place in _places(location, files, is_likely)]
+    places = [place for location in given for place in _places(location, files, must or is_list)]
     if not places:
         return None
     name, urls = given[0].url, [place.url for place in places]
@@ -80,7 +81,7 @@ def find(data: Any, options: Options, meter: Meter, is_likely: bool) -> Found | 
         return TableFile(*files.locate(place.url), place.size, place.stamp)
 
     read = (*given, *(Location.parse(url, access) for url in urls))
-    return Found(name, places, open_file, Location.parse(home, access), read)
+    return TableSet(name, places, open_file, Location.parse(home, access), read)
 
 
 def _place(url: str, entry: Entry, files: Files) -> Place:
@@ -88,27 +89,41 @@ def _place(url: str, entry: Entry, files: Files) -> Place:
     return Place(url, entry.size, entry.stamp, kind)
 
 
-def _places(location: Location, files: Files, is_likely: bool) -> list[Place]:
+def _places(location: Location, files: Files, must: bool) -> list[Place]:
     url = location.url
     if entry := files.stat(url):
-        return _of_file(url, entry, files, is_likely)
+        return _of_file(url, entry, files, must)
     if location.scheme.startswith("http"):
         return []
     seen, _ = listing.below(url, files)
+    choices = [tuple(_SUFFIXES), _TEXT if must else ()]
     if not seen:
         seen = {name: seen[name] for name in listing.glob(url, files, seen) if name in seen}
+        choices = [(*_SUFFIXES, *_TEXT, "")] if must else choices
+    elif not must and _holds_rasters(location, files):
+        return []
     # Spark and Delta Lake keep their own files under names that begin with "_".
     depth = url.count("/") + 1
     own = [name for name in seen if not any(part[:1] == "_" for part in name.split("/")[depth:])]
-    for suffixes in (_SUFFIXES, _TEXT if is_likely else ()):
+    if packed := next(filter(_PACKED.search, own), None):
+        raise Refused(f"{packed} is compressed, so workers cannot read parts of it: unpack it.")
+    for suffixes in choices:
         if urls := sorted(name for name in own if _suffix(name) in suffixes):
             return [_place(name, seen[name], files) for name in urls]
-    if _suffix(url) in _SUFFIXES:
-        raise Refused(f"{url} does not exist, or matches no file: check the path.")
+    if _suffix(url) in _SUFFIXES or (must and not seen):
+        raise Refused(f"{url} does not exist, or holds no file: check the path.")
     return []
 
 
-def _of_file(url: str, entry: Entry, files: Files, is_likely: bool) -> list[Place]:
+def _holds_rasters(folder: Location, files: Files) -> bool:
+    """A table beside them only describes them, and must not be converted in their place."""
+    try:
+        return bool(listing.search(folder, files).urls)
+    except Refused:
+        return False
+
+
+def _of_file(url: str, entry: Entry, files: Files, must: bool) -> list[Place]:
     """A table, or those that a list names."""
     head = files.read(url, 2**16)
     if head[:4] in _MAGIC:
@@ -124,6 +139,6 @@ def _of_file(url: str, entry: Entry, files: Files, is_likely: bool) -> list[Plac
         return [_place(name, it, files) for name, it in zip(urls, entries, strict=True) if it]
     # Text is a table if it has cells, which a list of rasters has not.
     has_cells = re.search(rb"\d[ ,;\t|]+[-+]?\d", head) and b"\0" not in head
-    is_table = _suffix(url) in _SUFFIXES or (is_likely and has_cells and head[:1] not in b"<{")
+    is_table = _suffix(url) in _SUFFIXES or (must and has_cells and head[:1] not in b"<{")
     is_raster_list = first.lower().endswith((".tif", ".tiff"))
     return [_place(url, entry, files)] if is_table and not is_raster_list else []

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import Corrupt, Refused
 from .headings import Wanted
-from .model import Column, Segment, Table, TableFile
+from .model import Column, PointTable, Segment, TableFile
 
 _USUAL = ("z", "intensity", "classification")
 _POINTS_AT_ONCE = 2**17
@@ -24,7 +24,7 @@ def _open(file: TableFile, buffer: int) -> laspy.LasReader:
     return laspy.open(io.BufferedReader(file, buffer), laz_backend=laspy.LazBackend.Lazrs)
 
 
-def describe(file: TableFile, wanted: Wanted) -> Table:
+def describe(file: TableFile, wanted: Wanted) -> PointTable:
     if wanted.dims:
         raise Refused(f"{file.url} is LAS, whose positions are x and y: leave out --dims.")
     with _open(file, 2**14) as reader:
@@ -54,7 +54,7 @@ def describe(file: TableFile, wanted: Wanted) -> Table:
     crs = header.parse_crs()
     if crs is not None and crs.is_compound:
         crs = crs.sub_crs_list[0]
-    return Table(("x", "y"), columns, [segment], crs and crs.to_wkt())
+    return PointTable(("x", "y"), columns, [segment], crs and crs.to_wkt())
 
 
 def _points(file: TableFile, reader: laspy.LasReader, rows: range) -> Iterator[Any]:

@@ -96,7 +96,7 @@ class Segment(NamedTuple):
 
 
 @dataclass
-class Table:
+class PointTable:
     positions: tuple[str, str]
     """The headings of x and y."""
     columns: dict[str, Column]

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from ...errors import Refused
 from .headings import Wanted
-from .model import Column, Segment, Table, TableFile, widened
+from .model import Column, PointTable, Segment, TableFile, widened
 
 _SEGMENT_ROWS = 2**17
 """Smaller row groups are read together."""
@@ -61,7 +61,7 @@ def _geometry(parquet: pq.ParquetFile) -> tuple[str, dict[str, Any]] | None:
     return geo["primary_column"], geo["columns"][geo["primary_column"]]
 
 
-def describe(file: TableFile, wanted: Wanted) -> Table:
+def describe(file: TableFile, wanted: Wanted) -> PointTable:
     parquet = _open(file)
     dtypes = {field.name: dtype_of(field.type) for field in parquet.schema_arrow}
     numbers = {name: dtype for name, dtype in dtypes.items() if dtype is not None}
@@ -121,7 +121,7 @@ def describe(file: TableFile, wanted: Wanted) -> Table:
         if name not in positions
     }
     text = [name for name in dtypes if name not in numbers]
-    return Table(positions, columns, list(map(segment, runs)), crs, text)
+    return PointTable(positions, columns, list(map(segment, runs)), crs, text)
 
 
 def _no_points(file: TableFile, kind: str) -> Refused:

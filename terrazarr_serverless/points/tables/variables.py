@@ -14,7 +14,7 @@ from ...errors import Refused
 from ...options import Options
 from ..gridding import COUNT, method_of
 from .headings import dated, is_position, listed
-from .model import Column, Place, Table, widened
+from .model import Column, Place, PointTable, widened
 
 Time = datetime.datetime | None
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+|__index_level_\d+__")
@@ -51,7 +51,7 @@ class TableVariable:
         )
 
 
-def _gathered(places: Sequence[Place], tables: Sequence[Table]) -> dict[str, TableVariable]:
+def _gathered(places: Sequence[Place], tables: Sequence[PointTable]) -> dict[str, TableVariable]:
     found: dict[str, TableVariable] = {}
     for number, table in enumerate(tables):
         for heading, column in table.columns.items():
@@ -73,7 +73,7 @@ def _gathered(places: Sequence[Place], tables: Sequence[Table]) -> dict[str, Tab
 def choose(
     name: str,
     places: Sequence[Place],
-    tables: Sequence[Table],
+    tables: Sequence[PointTable],
     options: Options,
     notices: list[str],
 ) -> list[TableVariable]:
