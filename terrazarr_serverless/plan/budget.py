@@ -23,7 +23,7 @@ _LITHOPS_REQUESTS = {"gets": 4, "puts": 2, "lists": 1}
 a flat allowance for the driver's polling."""
 _DRIVER_GETS, _DRIVER_LISTS = 28, 8
 """To describe a source, to look at the output and to commit."""
-_COMMIT_PUTS_PER_ARRAY = 2
+_DOCUMENTS_PER_ARRAY, _UPDATED_PER_LAYER = 2, 8
 _FARGATE_LEAST_SECONDS = 60
 _GB = 2**30
 
@@ -66,7 +66,11 @@ class Budget:
         if counts["tasks"]:
             arrays: float = sum(len(p.levels) * (3 + len(p.group.carried)) for p in spec.pyramids)
             arrays += sum((7 + len(layer.levels) / 2) * len(layer.outputs) for layer in spec.layers)
-            counts["puts"] += _COMMIT_PUTS_PER_ARRAY * arrays
+            documents = _DOCUMENTS_PER_ARRAY * arrays
+            # An update reads each, and writes those that differ: mostly the statistics.
+            counts["gets"] += documents * self._replaces
+            is_update = self._replaces and not self._base
+            counts["puts"] += _UPDATED_PER_LAYER * len(spec.layers) if is_update else documents
         listed = sum(each.stored_objects for each in plan.occupancies)
         if self._replaces:
             # The ledger is listed for the plan, and again once the turn is ours.

@@ -59,8 +59,10 @@ def test_an_edition_is_priced_as_it_runs(tmp_path, s3_server, bucket, edition):
     source, old = s3_server.put(local, f"{bucket}/in.zarr"), f"{bucket}/old.zarr"
     options = {"chunk_size": 16, "shard_size": 32, "window_shards": 2}
     first = convert(source, old, **options).usage["requests"]
-    zarr.open_array(f"{local}/data")[:9, :9] = 7
-    s3_server.put(Path(local, "data/c/0/0"), f"{source}/data/c/0/0")
+    # A whole window, as the plan cannot know which of its shards would come out the same.
+    zarr.open_array(f"{local}/data")[:64, :64] = 7
+    for chunk in ("0/0", "0/1", "1/0", "1/1"):
+        s3_server.put(Path(local, "data/c", chunk), f"{source}/data/c/{chunk}")
     out, more = (old, {"update": True}) if edition == "update" else (f"{old}2", {"base": old})
 
     planned = plan(source, out, **options, **more).budget.expected
@@ -69,7 +71,7 @@ def test_an_edition_is_priced_as_it_runs(tmp_path, s3_server, bucket, edition):
     used = report.usage["requests"]
     assert report.tasks_run == 2
     assert planned["requests"]["puts"] == pytest.approx(used["puts"], rel=0.2)
-    assert planned["requests"]["gets"] == pytest.approx(used["gets"], rel=0.3)
+    assert planned["requests"]["gets"] == pytest.approx(used["gets"], rel=0.2)
     assert (used["puts"] < first["puts"] - 100) == (edition == "update")
 
 
