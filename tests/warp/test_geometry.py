@@ -172,7 +172,7 @@ def test_a_scene_across_the_antimeridian(tmp_path, out, crs, is_global):
     expected = nearest(values, *positions(out, transform, "EPSG:32660"))
     assert agreement(plane(out), expected) > 0.998
     assert np.isfinite(expected).sum() == pytest.approx(values.size, rel=0.1)
-    assert report["tasks_run"] < 30
+    assert report.tasks_run < 30
 
 
 def test_a_scene_around_the_pole(tmp_path, out):

@@ -83,10 +83,10 @@ def test_an_update_redoes_what_a_change_reaches(tmp_path, kernel, resolution):
     for row, col in np.ndindex(3, 3):
         write_tile(tiles, row, col, noise((100, 100), seed=3 * row + col))
     first = convert(tiles, out, update=True, **options)
-    assert convert(tiles, out, update=True, **options)["tasks_run"] == 0
+    assert convert(tiles, out, update=True, **options).tasks_run == 0
     write_tile(tiles, -1, -1, noise((100, 100), seed=10))  # which moves the mosaic's corner
     write_tile(tiles, 2, 2, noise((100, 100), seed=11))
-    assert convert(tiles, out, update=True, **options)["tasks_run"] < 0.7 * first["tasks_run"]
+    assert convert(tiles, out, update=True, **options).tasks_run < 0.7 * first.tasks_run
     convert(tiles, tmp_path / "clean.zarr", **options)
     assert store_bytes(out) == store_bytes(tmp_path / "clean.zarr")
     with pytest.raises(Refused, match="--resampling"):
@@ -106,5 +106,5 @@ def test_a_damaged_chunk_fails_by_name_and_the_run_resumes(tmp_path):
     chunk.write_bytes(whole)
     resumed = convert(source, tmp_path / "out.zarr", resume=True, **options)
     clean = convert(source, tmp_path / "clean.zarr", **options)
-    assert resumed["tasks_run"] < clean["tasks_run"]
+    assert resumed.tasks_run < clean.tasks_run
     assert store_bytes(tmp_path / "out.zarr") == store_bytes(tmp_path / "clean.zarr")
