@@ -19,8 +19,8 @@ _WORK_BYTES = {False: 10 * 2**20, True: 28 * 2**20}
 """The arrays of one block under way: for a kernel that looks at a point, and at an area."""
 _LIBRARY_BYTES = 40 * 2**20
 """GDAL and PROJ, in a worker that would not otherwise load them."""
-_POINT_SECONDS = {"nearest": 8e-9, "bilinear": 16e-9, "cubic": 50e-9}
-_PAIR_SECONDS = {False: 130e-9, True: 40e-9}
+_POINT_SECONDS = {"nearest": 15e-9, "bilinear": 20e-9, "cubic": 50e-9}
+_PAIR_SECONDS = {False: 170e-9, True: 50e-9}
 """For each source pixel that an output pixel reaches: in general, and with separable weights."""
 _SEARCH_SECONDS = 4e-6
 _DECODED_BYTES_PER_SECOND = 200e6
@@ -31,7 +31,7 @@ def reading(inner: Layout, warp: Warp, grid: Grid, kernel: str, shard: int) -> d
     steps = coverage.typical_steps(warp)
     # The source's columns and rows under one pixel of the output, and its rows along one row.
     across, down = abs(steps[:, 1]).sum(), abs(steps[:, 0]).sum()
-    area = coverage.size_of(steps) ** 2
+    area = float(coverage.size_of(steps)) ** 2
     across, down, tilt = across / area, down / area, abs(steps[1, 0]) / area * grid.width
     channels = math.prod(map(min, inner.block[:-2], inner.shape[:-2]))
     blends = inner.alpha is not None and kernel != "nearest"
@@ -49,10 +49,10 @@ def reading(inner: Layout, warp: Warp, grid: Grid, kernel: str, shard: int) -> d
     by_area = kernel in BY_AREA or (kernel in RADIUS and max(across, down) > SMOOTHING_FROM)
     seconds = _POINT_SECONDS.get(kernel, 0.0)
     if by_area:
+        is_upright = abs(steps[0, 1]) + abs(steps[1, 0]) < 1e-6 * math.sqrt(area)
         halo = 2 * RADIUS.get(kernel, 0.5)
-        seconds = (
-            (across + halo) * (down + halo) * _PAIR_SECONDS[kernel in RADIUS or warp.is_upright]
-        )
+        seconds = (across + halo) * (down + halo) * _PAIR_SECONDS[kernel in RADIUS or is_upright]
+        seconds *= 2 if kernel == "mode" else 1
     seconds += max(1 / area - 1, 0) * np.dtype(inner.dtype).itemsize / _DECODED_BYTES_PER_SECOND
     seconds += _SEARCH_SECONDS / channels * (warp.placed_by["kind"] == "curvilinear")
     per_channel = 3 * SQUARE**2 * pixel // channels + 32 * min(block[0], BLOCK) * min(

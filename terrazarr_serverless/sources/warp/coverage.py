@@ -111,24 +111,34 @@ def _on_the_map(found: Bounds, crs: str, is_all_mapped: bool, notices: list[str]
     return west, south, east, north
 
 
-def steps(warp: Warp, u: float, v: float) -> np.ndarray:
-    """How the output's column and row (first axis) change for a step along u and v (second)."""
-    cols, rows = warp.to_output(u + np.array([0, 0.01, 0]), v + np.array([0, 0, 0.01]))
+def steps(warp: Warp, u: np.ndarray, v: np.ndarray) -> np.ndarray:
+    """At each of these places that is on the map, how the output's column and row (first axis)
+    change for a step along u and v (second axis).
+    """
+    nudge = np.array([[0], [0.01], [0]])
+    cols, rows = warp.to_output(u.ravel() + nudge, v.ravel() + nudge[[0, 2, 1]])
     cols = around(cols, cols[0], warp.x_period / abs(warp.transform[0] or 1))
-    return 100 * np.array([cols[1:] - cols[0], rows[1:] - rows[0]])
+    found = 100 * np.array([cols[1:] - cols[0], rows[1:] - rows[0]])
+    return found[..., size_of(found) > 0]
+
+
+def size_of(found: np.ndarray) -> np.ndarray:
+    """The side of a square with the area of a source pixel that takes these steps."""
+    return np.sqrt(abs(found[0, 0] * found[1, 1] - found[0, 1] * found[1, 0]))
+
+
+def within(area: tuple[float, ...]) -> np.ndarray:
+    """Some points spread over (least, least, greatest, greatest) of two axes, the centre first."""
+    shares = np.array([0.4999, *np.linspace(0.03, 0.97, 10)])
+    first, second = (area[n] + shares * (area[n + 2] - area[n]) for n in (0, 1))
+    return np.reshape(np.meshgrid(first, second), (2, -1))
 
 
 def typical_steps(warp: Warp) -> np.ndarray:
-    """`steps` at the source's centre, or else at a place nearby that is on the map."""
-    top, left, bottom, right = warp.source
-    shares = (0.4999, 0.4, 0.6, 0.25, 0.75, 0.1, 0.9, 0.01, 0.99)
-    places = [(left + s * (right - left), top + t * (bottom - top)) for s in shares for t in shares]
-    for u, v in places:
-        if 0 < size_of(found := steps(warp, u, v)) < math.inf:
-            return found
-    return np.eye(2) * warp.pixel_metres / warp.unit_metres / math.hypot(*warp.transform[:2])
-
-
-def size_of(found: np.ndarray) -> float:
-    """The side of a square with the area of a source pixel that takes these steps."""
-    return math.sqrt(abs(found[0, 0] * found[1, 1] - found[0, 1] * found[1, 0]))
+    """`steps` at the source's centre, or the median ones if those are smaller."""
+    found = steps(warp, *within(warp.source)[::-1])
+    if not found.size:
+        return np.eye(2) * warp.pixel_metres / warp.unit_metres / math.hypot(*warp.transform[:2])
+    sizes = size_of(found)
+    median = np.argsort(sizes)[sizes.size // 2]
+    return found[..., median if sizes[median] < 0.99 * sizes[0] else 0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...model.grid import Box
 from .geolocation import around
-from .mapping import Warp
+from .mapping import Warp, at_rim
 from .treatment import RADIUS, SMOOTHING_FROM
 
 _STEPS = np.array([0, 0.5, 1])
@@ -94,6 +94,21 @@ def _halves(numbers: np.ndarray, pieces: np.ndarray) -> tuple[np.ndarray, np.nda
     return numbers, pieces
 
 
+def _on_map(warp: Warp, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Columns and rows, and whether a piece is all on the map. If only a part of it is, the other
+    samples are drawn onto the rim, where a small step may go a long way.
+    """
+    flat = samples.reshape(2, 9, -1)
+    image = np.array(warp.to_output(*flat))
+    is_on = np.isfinite(image[0])
+    sample, piece = np.nonzero(~is_on & is_on.any(axis=0))
+    if piece.size:
+        on = flat[:, is_on.argmax(axis=0)[piece], piece]
+        image[:, sample, piece] = at_rim(warp.to_output, on, flat[:, sample, piece])
+    cols, rows = image.reshape(samples.shape)
+    return cols, rows, is_on.all(axis=0)
+
+
 def _images(
     warp: Warp, kernel: str, pieces: np.ndarray, period: float, side: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -102,7 +117,7 @@ def _images(
     v, u = np.broadcast_arrays(
         (top + _STEPS[:, None] * (bottom - top))[:, None], left + _STEPS[:, None] * (right - left)
     )
-    cols, rows = warp.to_output(u, v)
+    cols, rows, is_whole = _on_map(warp, np.array([u, v]))
     middle = np.where(np.isnan(cols[1, 1]), np.fmax.reduce(cols, axis=(0, 1)), cols[1, 1])
     image = np.array([rows, around(cols, middle, period)])
     low, high = np.fmin.reduce(image, axis=(1, 2)), np.fmax.reduce(image, axis=(1, 2))
@@ -110,7 +125,7 @@ def _images(
     bend = abs(image[:, 1] - image[:, 0] - down / 2).max(axis=1)
     bend += abs(image[:, :, 1] - image[:, :, 0] - across / 2).max(axis=1)
     size = (high - low).max(axis=0)
-    is_straight = (bend.max(axis=0) <= 0.05 * size) & (size < (period / 4 or np.inf))
+    is_straight = is_whole & (bend.max(axis=0) <= 0.05 * size) & (size < (period / 4 or np.inf))
     margin = np.where(is_straight, 1.5 * bend, high - low) + 0.01
     if radius := RADIUS.get(kernel):
         # Output pixels for one step along u and along v, and from those the kernel's width.

@@ -20,8 +20,8 @@ from .weights import Weights, pairs_in
 SQUARE = 128
 _LARGE_SQUARE = 512
 """Squares go in larger squares, so that the cache need not hold a whole row of them."""
-_GROUP_PIXELS = 2**20
-_BATCH_PAIRS = 2**15
+_GROUP_PIXELS = 2**18
+_BATCH_PAIRS = 2**14
 
 
 class _Total:
@@ -76,12 +76,15 @@ class _Mode:
         # As integers, areas add up to the same in any order.
         areas = np.ceil(weights[counts] * 2**24 - 1e-3).astype(np.int64)
         self._tables.append(self._merged(owners[counts], values[counts], areas))
-        if len(self._tables) > 32:
+        if len(self._tables) > 256:
             self._tables = [self._whole()]
 
     @staticmethod
     def _merged(owners: Any, values: Any, areas: Any) -> tuple[Any, Any, Any]:
-        order = np.lexsort((values, owners))
+        if values.dtype.kind in "biu" and values.itemsize <= 4:  # one key sorts much faster
+            order = np.argsort((owners << 33) + values, kind="stable")
+        else:
+            order = np.lexsort((values, owners))
         owners, values = owners[order], values[order]
         is_new = np.ones(order.size, bool)
         is_new[1:] = (owners[1:] != owners[:-1]) | (values[1:] != values[:-1])

@@ -14,6 +14,7 @@ from ...model.source import Group
 from ...options import Options, flag_of
 from . import coverage, tile_sets
 from . import crs as crs_of
+from .geolocation import around
 from .like import grid_like
 from .mapping import Warp
 from .placed import Placed, placed
@@ -75,7 +76,7 @@ def _laid_out(
 ) -> Grid:
     turn = crs_of.period(crs)
     area = crs_of.unwrapped(options.extent, turn, "--extent") if options.extent else covered
-    sizes = [_pixel_size(*pair, options) for pair in zip(sources, warps, strict=True)]
+    sizes = [_pixel_size(*pair, area, options) for pair in zip(sources, warps, strict=True)]
     finest = min(size[0] for size in sizes), min(size[1] for size in sizes)
     across, down = (options.resolution,) * 2 if options.resolution else finest
     if options.tile_matrix_set:
@@ -105,17 +106,21 @@ def _laid_out(
     return grid
 
 
-def _pixel_size(source: Placed, warp: Warp, options: Options) -> tuple[float, float]:
+def _pixel_size(source: Placed, warp: Warp, area: Bounds, options: Options) -> tuple[float, float]:
     """In the output's CRS. A projected size is rounded, as it varies from place to place anyway."""
     if source.lattice and not warp.pipeline:
         return abs(source.lattice[0]), abs(source.lattice[4])
-    size = coverage.size_of(coverage.typical_steps(warp))
-    if options.extent:
-        # The extent's centre stays where it is when the source grows.
-        west, south, east, north = crs_of.unwrapped(options.extent, warp.x_period, "--extent")
-        u, v = warp.from_crs(np.array([(west + east) / 2]), np.array([(south + north) / 2]))
-        there = coverage.size_of(coverage.steps(warp, u[0], v[0]))
-        size = there if size / 2 < there < size * 2 else size
+    size = float(coverage.size_of(coverage.typical_steps(warp)))
+    u, v = warp.from_crs(*coverage.within(area))
+    if (sizes := coverage.size_of(coverage.steps(warp, u, v))).size:
+        there = float(np.median(sizes))
+        x, y = warp.to_crs(*coverage.within(warp.source)[::-1])
+        x = around(x, (area[0] + area[2]) / 2, warp.x_period)
+        shown = (x >= area[0]) & (x <= area[2]) & (y >= area[1]) & (y <= area[3])
+        is_cut_out = warp.covers(u, v).mean() > 0.5 > shown.mean()
+        # An extent stays when the source grows, so the size is taken from it if that is fair.
+        if is_cut_out or (options.extent and size / 2 < there < size * 2):
+            size = there
     return (float(f"{size:.3g}"),) * 2
 
 

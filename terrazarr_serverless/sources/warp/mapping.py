@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,10 +15,12 @@ from .pipeline import Points, project
 
 BLOCK = 256
 """Positions are found for squares of this side that are fixed on the output, never for windows."""
-_SPACINGS = (32, 8)
+_SPACINGS = (128, 32, 8)
 _TOLERANCE = 0.002
 """Source pixels by which nodes at twice a spacing may miss. The spacing itself misses a quarter."""
 _ASTRAY_METRES = 20_000
+_HALVINGS = 18
+_NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1))
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,6 @@ class Warp:
         count = round(self.u_period)
         return count if abs(count - self.u_period) < 0.01 and count <= self.source.shape[1] else 0
 
-    @property
-    def is_upright(self) -> bool:
-        """Whether the output's pixels are upright rectangles in the source."""
-        if self.pipeline or self.placed_by["kind"] != "regular":
-            return False
-        return not any(t[1] or t[3] for t in (self.transform, self.placed_by["transform"]))
-
     def projected(self, x: np.ndarray, y: np.ndarray) -> Points:
         """From the source's CRS to the output's. Cells centred on a pole reach beyond it."""
         is_clipped = self.in_degrees and self.pipeline
@@ -100,8 +96,16 @@ class Warp:
         return Regular(self.transform).to_pixels(*self.to_crs(u, v))
 
     def to_source(self, cols: np.ndarray, rows: np.ndarray) -> Points:
-        """At every crossing of these columns and rows."""
-        return self.from_crs(*Regular(self.transform).to_ground(*np.meshgrid(cols, rows)))
+        return self.from_crs(*Regular(self.transform).to_ground(cols, rows))
+
+
+def at_rim(function: Callable[..., Points], on: np.ndarray, off: np.ndarray) -> np.ndarray:
+    """The function's value where the line from a point on the map to one off it leaves the map."""
+    for _ in range(_HALVINGS):
+        middle = (on + off) / 2
+        is_on = np.isfinite(function(*middle)[0])
+        on, off = np.where(is_on, middle, on), np.where(is_on, off, middle)
+    return np.array(function(*on))
 
 
 class Positions:
@@ -118,7 +122,7 @@ class Positions:
         """u and v, along the first axis."""
         for self._spacing in _SPACINGS:
             steps = np.arange(0.0, BLOCK + 1, self._spacing)
-            nodes = np.array(warp.to_source(self._left + steps, self._top + steps))
+            nodes = np.array(warp.to_source(*np.meshgrid(self._left + steps, self._top + steps)))
             if _miss(nodes) <= _TOLERANCE:
                 self.nodes = nodes
                 break
@@ -130,6 +134,13 @@ class Positions:
             return np.inf
         across, down = (abs(np.diff(self.nodes, axis=n)).max(axis=(1, 2)) for n in (2, 1))
         return np.hypot(across, down).max() / self._spacing
+
+    @property
+    def is_upright(self) -> bool:
+        """Whether the block's pixels are upright rectangles in the source."""
+        if self.nodes is None:
+            return False
+        return max(np.ptp(self.nodes[0], axis=0).max(), np.ptp(self.nodes[1], axis=1).max()) < 1e-6
 
     def centres(self, dtype: Any) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
         """u and v as flat arrays, counted from a column and row that come third.
@@ -146,7 +157,7 @@ class Positions:
 
     def corners(self) -> np.ndarray:
         """As (u or v, corner, pixel), clockwise from the top left, none torn by a seam."""
-        mesh = np.array(self._at(0, 0, np.float64))
+        mesh = self._mesh_on_map() if self.nodes is None else np.array(self._at(0, 0, np.float64))
         whole = np.rint(mesh)
         mesh = np.where(abs(mesh - whole) < 1e-5, whole, mesh)
         views = mesh[:, :-1, :-1], mesh[:, :-1, 1:], mesh[:, 1:, 1:], mesh[:, 1:, :-1]
@@ -156,20 +167,38 @@ class Positions:
             corners[0] = around(corners[0], corners[0, 0], period)
         return corners
 
+    def _mesh_on_map(self) -> np.ndarray:
+        """Corners just off the map are drawn onto its rim, so that pixels cover all of the map."""
+        top, left, bottom, right = self._box
+        places = np.array(
+            np.meshgrid(np.arange(left - 1, right + 2), np.arange(top - 1, bottom + 2))
+        )
+        mesh = np.array(self._warp.to_source(*places))
+        is_on = np.isfinite(mesh[0])
+        row, col = np.add(np.nonzero(~is_on[1:-1, 1:-1]), 1)
+        beside = np.array([is_on[row + down, col + across] for down, across in _NEIGHBOURS])
+        if (is_near := beside.any(axis=0)).any():
+            down, across = np.array(_NEIGHBOURS)[beside.argmax(axis=0)[is_near]].T
+            row, col = row[is_near], col[is_near]
+            ends = places[:, row + down, col + across], places[:, row, col]
+            mesh[:, row, col] = at_rim(self._warp.to_source, *ends)
+        return mesh[:, 1:-1, 1:-1]
+
     def _at(self, offset: float, base: Any, dtype: Any) -> Points:
         box = self._box
         cols = np.arange(box.left + offset, box.right + 0.25)
         rows = np.arange(box.top + offset, box.bottom + 0.25)
         if self.nodes is None:
-            return self._warp.to_source(cols, rows)
+            return self._warp.to_source(*np.meshgrid(cols, rows))
         last = BLOCK // self._spacing - 1
         across, down = (cols - self._left) / self._spacing, (rows - self._top) / self._spacing
         col, row = np.minimum(across.astype(int), last), np.minimum(down.astype(int), last)
         nodes = self.nodes - base
-        lines = nodes[..., col] + (across - col) * np.diff(nodes)[..., col]
-        result = np.diff(lines, axis=1).astype(dtype).take(row, axis=1)
+        lines = nodes.take(col, axis=2) + (across - col) * np.diff(nodes).take(col, axis=2)
+        rises = (lines[:, 1:] - lines[:, :-1]).astype(dtype)
+        result = rises.take(row, axis=1, mode="wrap")
         result *= (down - row).astype(dtype)[:, None]
-        result += lines.astype(dtype).take(row, axis=1)
+        result += lines.astype(dtype).take(row, axis=1, mode="wrap")
         return result[0], result[1]
 
 

@@ -113,9 +113,9 @@ class WarpReader:
                 weights = Smoothing(kernel, centres[:, by_area], widths[:, by_area])
                 results = gather(patches, treatment, weights, centres[:, by_area])
             else:
-                overlaps = Overlaps(corners[..., by_area], warp.is_upright)
+                overlaps = Overlaps(corners[..., by_area], positions.is_upright)
                 results = gather(patches, treatment, overlaps)
-                # A pixel with a corner off the map has no area, and a sum would count it twice.
+                # What has no area takes the nearest value, which a sum would count twice.
                 by_point &= kernel != "sum"
             yield from _among(by_area, results)
             by_point &= ~by_area

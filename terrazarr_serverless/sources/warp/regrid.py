@@ -176,7 +176,7 @@ def _alignment(warp: Warp, grid: Grid) -> tuple[bool, tuple[int, int] | None]:
 def _is_covered(warp: Warp, grid: Grid) -> bool:
     """Whether the source lies under every pixel's centre, judging by many of them."""
     cols, rows = (np.linspace(0.5, n - 0.5, min(n, 129)) for n in (grid.width, grid.height))
-    return bool(warp.covers(*warp.to_source(cols, rows)).all())
+    return bool(warp.covers(*warp.to_source(*np.meshgrid(cols, rows))).all())
 
 
 def _wrapped(

@@ -31,10 +31,11 @@ def sample(
     v: np.ndarray,
     base: tuple[int, int],
 ) -> Iterator[Result]:
-    """`u` and `v` are finite, and counted from `base`."""
+    """`u` and `v` are finite, and counted from `base`. They are overwritten."""
     radius = RADIUS.get(kernel, 0)
     shift = -0.5 if radius else _TIE
-    u, v = u + shift, v + shift
+    u += shift
+    v += shift
     col, row = np.floor(u), np.floor(v)
     if radius:
         u -= col
