@@ -267,3 +267,28 @@ def test_a_grid_is_cropped_across_its_seam(tmp_path, out, west, width, options, 
     convert(source, out, **options)
     assert grid_of(out)[0].c == start
     np.testing.assert_array_equal(plane(out), values[:, list(columns)])
+
+
+@pytest.mark.parametrize("crs", ["ESRI:54009", "EPSG:6933"])
+def test_sum_keeps_what_lies_at_the_rim_of_a_map(tmp_path, out, crs):
+    values = noise((80, 180), "float64")
+    source = write_tiff(tmp_path / "in.tif", values, Affine(2, 0, -180, 0, -2, 80), DEGREES)
+    convert(source, out, to_crs=crs, resampling="sum")
+    assert np.nansum(plane(out)) == pytest.approx(values.sum(), rel=2e-4)
+
+
+def test_the_limb_of_a_geostationary_disc_has_its_tasks(tmp_path, out):
+    crs = "+proj=geos +h=35785831 +lon_0=140 +datum=WGS84"
+    values, transform = noise((100, 100)), Affine(11e4, 0, -55e5, 0, -11e4, 55e5)
+    source = write_tiff(tmp_path / "in.tif", values, transform, crs)
+    convert(
+        source,
+        out,
+        to_crs=DEGREES,
+        resampling="nearest",
+        chunk_size=16,
+        shard_size=16,
+        window_shards=1,
+    )
+    with np.errstate(invalid="ignore"):
+        assert agreement(plane(out), nearest(values, *positions(out, transform, crs))) > 0.999

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -108,3 +110,23 @@ def test_a_damaged_chunk_fails_by_name_and_the_run_resumes(tmp_path):
     clean = convert(source, tmp_path / "clean.zarr", **options)
     assert resumed.tasks_run < clean.tasks_run
     assert store_bytes(tmp_path / "out.zarr") == store_bytes(tmp_path / "clean.zarr")
+
+
+def test_memory_does_not_grow_with_the_shrinking(tmp_path):
+    side = 6144
+    source = write_zarr(
+        tmp_path / "in.zarr", np.broadcast_to(np.float32(1), (side, side)), chunks=(512, 512)
+    )
+    tracemalloc.start()
+    convert(source, tmp_path / "out.zarr", resolution=10 * side, resampling="sum")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert plane(tmp_path / "out.zarr").tolist() == [[side**2]]
+    assert peak < 4 * side**2 * 0.6
+
+
+def test_the_example_keeps_its_total(tmp_path):
+    script = Path(__file__).parents[2] / "examples" / "reproject.py"
+    said = subprocess.check_output([sys.executable, script, tmp_path], text=True)
+    totals = [int(line.split(": ")[1].split()[0]) for line in said.splitlines()]
+    assert totals == pytest.approx([totals[0]] * 4, abs=1)
