@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyproj
 from affine import Affine
-from pyproj.aoi import AreaOfInterest
-from pyproj.transformer import TransformerGroup
+from pyproj.transformer import AreaOfInterest, TransformerGroup
 
 from ...errors import Refused, one_line
 from ...model.grid import Bounds, Grid, Transform, bounds
@@ -164,7 +163,7 @@ def operation(source: str, target: str, area: Bounds | None, area_crs: str) -> O
         f"The datum shift from {start.name} to {end.name} is "
         f"{' + '.join(steps) or best.description}, {accuracy}."
     )
-    if not group.best_available and (grids := group.unavailable_operations[0].grids):
+    if not group.best_available and (grids := list(group.unavailable_operations[0].grids)):
         sentence += f" A better one needs PROJ's grid {grids[0].short_name} on every machine."
     return Operation(pipeline, sentence)
 

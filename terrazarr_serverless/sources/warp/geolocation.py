@@ -168,7 +168,7 @@ class Curvilinear:
 
 
 def _volume(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    return sum(a[n] * (b[n - 2] * c[n - 1] - b[n - 1] * c[n - 2]) for n in range(3))
+    return (a * np.cross(b, c, axis=0)).sum(axis=0)
 
 
 def geolocation_of(kind: str, **fields: Any) -> Geolocation:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import io
 import json
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ...errors import Refused, one_line
 from ...model import limits
 from ...model.grid import Grid
+from ...model.source import Source
 from ...options import Options
 from ...storage import Location, Meter, Storage
 from ...storage.file import RangeFile
@@ -18,8 +21,15 @@ _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 
-def grid_like(options: Options) -> Grid:
+def with_grid(options: Options, describe: Callable[[str, Options], Source]) -> Options:
+    """The options, with the grid of --like in place of its path."""
+    return replace(options, like=grid_like(options, describe))
+
+
+def grid_like(options: Options, describe: Any = None) -> Grid:
     """North-up, as the pyramid of that raster would be."""
+    if isinstance(options.like, Grid):
+        return options.like
     assert options.like
     grids = set(_grids(_location(options)))
     if len(grids) != 1:
@@ -34,7 +44,7 @@ def grid_like(options: Options) -> Grid:
 
 
 def _location(options: Options) -> Location:
-    return Location.parse(options.like, options.storage_options("input"))
+    return Location.parse(str(options.like), options.storage_options("input"))
 
 
 def _grids(location: Location) -> list[Grid]:

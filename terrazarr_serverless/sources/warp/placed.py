@@ -158,7 +158,11 @@ def _polynomial(
     crs: str, box: Box, centre: list[Any], scale: list[Any], ratios: list[Any], *told: str
 ) -> Placed:
     """`told` is a notice, and the source's name."""
-    by = {"kind": "polynomial", "centre": list(map(float, centre)), "ratios": ratios}
+    by: dict[str, Any] = {
+        "kind": "polynomial",
+        "centre": list(map(float, centre)),
+        "ratios": ratios,
+    }
     by |= {"scale": list(map(float, scale)), "period": crs_of.period(crs), "domain": math.inf}
     found = Placed(crs, box, by, 0.0)
     x, y = geolocation_of(**by).to_ground(*found.mesh(9))
