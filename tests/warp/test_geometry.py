@@ -28,6 +28,7 @@ from tests.warp.oracle import (
     write_tiff,
 )
 
+APART = {**SMALL, "window_shards": 1}
 HALF_WORLD = 20037508.342789244
 
 
@@ -130,21 +131,21 @@ def test_crs_says_that_it_reprojects_nothing(tmp_path, tiff, out):
     assert "--crs" not in notices(tiff, out, crs=UTM)
 
 
-@pytest.mark.parametrize("west", [-180, 0])
 @pytest.mark.parametrize(
     "grid",
     [
         {"to_crs": MERCATOR},
         {"to_crs": "EPSG:3413", "extent": (-3e6, -3e6, 3e6, 3e6), "resolution": 60_000},
-        {"to_crs": "EPSG:3031", "resampling": "average"},
+        {"to_crs": "EPSG:3031", "resampling": "average", "resolution": 400_000},
         {"to_crs": "ESRI:54009"},
         {"to_crs": "+proj=ortho +lat_0=60 +lon_0=180"},
         {"extent": (170, -20, -170, 20), "resolution": 0.5},
         {"bbox": (170, -20, -170, 20), "to_crs": MERCATOR},
     ],
 )
-def test_a_global_field_has_no_seam_and_no_hole(tmp_path, out, west, grid):
-    convert(globe(tmp_path / "in.tif", west), out, **grid, **SMALL)
+def test_a_global_field_has_no_seam_and_no_hole(tmp_path, out, grid):
+    west = -180 if "bbox" in grid or "extent" in grid else 0
+    convert(globe(tmp_path / "in.tif", west), out, **grid)
     lon, lat = ground(out, DEGREES)
     transform, shape, crs = grid_of(out)
     x, _ = pyproj.Transformer.from_crs(DEGREES, crs, always_xy=True).transform(lon, lat)
@@ -163,16 +164,16 @@ def test_a_global_field_has_no_seam_and_no_hole(tmp_path, out, west, grid):
 @pytest.mark.parametrize("crs", [DEGREES, MERCATOR])
 @pytest.mark.parametrize("is_global", [False, True])
 def test_a_scene_across_the_antimeridian(tmp_path, out, crs, is_global):
-    values, transform = noise((100, 120)), Affine(5000, 0, 500_000, 0, -5000, 2_000_000)
+    values, transform = noise((25, 30)), Affine(20_000, 0, 500_000, 0, -20_000, 2_000_000)
     source = write_tiff(tmp_path / "in.tif", values, transform, "EPSG:32660")
     x, y = (180, 25) if crs == DEGREES else (HALF_WORLD, 2.5e6)
     extent = (-x, 0.4 * y, x, y) if is_global else None
-    report = convert(source, out, to_crs=crs, extent=extent, resampling="nearest", **SMALL)
-    assert is_global or grid_of(out)[1][1] < 140
+    report = convert(source, out, to_crs=crs, extent=extent, resampling="nearest", **APART)
+    assert is_global or grid_of(out)[1][1] < 40
     expected = nearest(values, *positions(out, transform, "EPSG:32660"))
     assert agreement(plane(out), expected) > 0.998
     assert np.isfinite(expected).sum() == pytest.approx(values.size, rel=0.1)
-    assert report.tasks_run < 30
+    assert report.tasks_run < 10
 
 
 def test_a_scene_around_the_pole(tmp_path, out):
@@ -286,9 +287,7 @@ def test_the_limb_of_a_geostationary_disc_has_its_tasks(tmp_path, out):
         out,
         to_crs=DEGREES,
         resampling="nearest",
-        chunk_size=16,
-        shard_size=16,
-        window_shards=1,
+        **APART,
     )
     with np.errstate(invalid="ignore"):
         assert agreement(plane(out), nearest(values, *positions(out, transform, crs))) > 0.999

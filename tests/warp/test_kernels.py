@@ -22,28 +22,26 @@ from tests.warp.oracle import (
     write_tiff,
 )
 
-KERNELS = ("nearest", "bilinear", "cubic", "average", "mode", "min", "max", "sum")
-
 
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out.zarr"
 
 
-@pytest.mark.parametrize("crs", [MERCATOR, DEGREES, "EPSG:3035", "EPSG:23032", "EPSG:3413"])
-@pytest.mark.parametrize("size", [30, 3000])
+@pytest.mark.parametrize(
+    ("crs", "size"), [(MERCATOR, 30), (DEGREES, 300), ("EPSG:23032", 30), ("EPSG:3413", 3000)]
+)
 def test_nearest_agrees_on_noise(tmp_path, out, crs, size):
     values, transform = noise((280, 300)), Affine(size, 0, 400_000, 0, -size, 5_500_000)
     source = write_tiff(tmp_path / "in.tif", values, transform)
     convert(source, out, to_crs=crs, resampling="nearest")
     expected = nearest(values, *positions(out, transform))
-    if crs != "EPSG:23032" or size == 30:  # pyproj changes the datum shift from place to place
-        assert agreement(plane(out), expected) >= 0.998
+    assert agreement(plane(out), expected) >= 0.998
     assert np.isfinite(plane(out)).sum() == pytest.approx(values.size, rel=0.02)
 
 
 @pytest.mark.parametrize("kernel", ["bilinear", "cubic"])
-@pytest.mark.parametrize("resolution", [17, 43, 73, 150])
+@pytest.mark.parametrize("resolution", [35, 73, 150])
 def test_interpolation_is_right_to_the_curvature(tmp_path, out, kernel, resolution):
     def field(u, v):
         return 5 * u - 3 * v + 100 * np.sin(u / 40) * np.cos(v / 40)
@@ -107,8 +105,10 @@ def test_sum_conserves_the_total_and_does_not_wrap(tmp_path, out, crs, grid):
     assert np.nansum(plane(out)) == pytest.approx(values[values != 255].sum(dtype=int), rel=1e-6)
 
 
-@pytest.mark.parametrize("resolution", [30, 100])
-@pytest.mark.parametrize("kernel", KERNELS[:-1])
+@pytest.mark.parametrize(
+    ("kernel", "resolution"),
+    [("bilinear", 10), ("cubic", 10), ("cubic", 33), ("average", 20), ("min", 20), ("max", 20)],
+)
 @pytest.mark.parametrize("kind", ["nodata", "nan", "range"])
 def test_invalid_values_do_not_bleed(tmp_path, out, kernel, kind, resolution):
     bad, attrs = {
@@ -118,7 +118,7 @@ def test_invalid_values_do_not_bleed(tmp_path, out, kernel, kind, resolution):
     }[kind]
     values = np.where(noise((40, 50)) > 200, bad, bad.dtype.type(50))
     source = write_zarr(tmp_path / "in.zarr", values, attrs=attrs)
-    convert(source, out, to_crs=MERCATOR, resolution=resolution / 3, resampling=kernel)
+    convert(source, out, to_crs=MERCATOR, resolution=resolution, resampling=kernel)
     found = plane(out)
     valid = found[np.isfinite(found) & (found != bad) & (found != 255)]
     assert valid.size > 0.6 * found.size

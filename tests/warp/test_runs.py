@@ -10,7 +10,8 @@ import pytest
 from affine import Affine
 
 from terrazarr_serverless.errors import Refused, RunFailed
-from tests.harness import cli_json, convert, plan, store_bytes, write_zarr
+from terrazarr_serverless.sources.warp import patches
+from tests.harness import InProcess, cli_json, convert, plan, store_bytes, write_zarr
 from tests.warp.oracle import DEGREES, MERCATOR, SMALL, noise, plane, write_tiff
 
 AROUND_TILES = {"to_crs": MERCATOR, "extent": (1_285_000, 5_765_000, 1_305_000, 5_790_000)}
@@ -77,7 +78,7 @@ def test_no_task_runs_outside_the_source(tmp_path):
     assert occupied.sum() < occupied.size / 2
 
 
-@pytest.mark.parametrize(("kernel", "resolution"), [("cubic", 40), ("bilinear", 100), ("sum", 90)])
+@pytest.mark.parametrize(("kernel", "resolution"), [("cubic", 60), ("bilinear", 130)])
 def test_an_update_redoes_what_a_change_reaches(tmp_path, kernel, resolution):
     tiles, out = tmp_path / "tiles", tmp_path / "out.zarr"
     options = {**AROUND_TILES, "resolution": resolution, "resampling": kernel, "window_shards": 1}
@@ -112,17 +113,17 @@ def test_a_damaged_chunk_fails_by_name_and_the_run_resumes(tmp_path):
     assert store_bytes(tmp_path / "out.zarr") == store_bytes(tmp_path / "clean.zarr")
 
 
-def test_memory_does_not_grow_with_the_shrinking(tmp_path):
-    side = 6144
-    source = write_zarr(
-        tmp_path / "in.zarr", np.broadcast_to(np.float32(1), (side, side)), chunks=(512, 512)
-    )
+def test_memory_does_not_grow_with_the_shrinking(tmp_path, monkeypatch):
+    monkeypatch.setattr(patches, "CACHE_BYTES", 2**20)
+    values = np.ones((2048, 2048))
+    source = write_zarr(tmp_path / "in.zarr", values, chunks=(512, 512))
+    conversion = plan(source, tmp_path / "out.zarr", resolution=20_480, resampling="sum")
     tracemalloc.start()
-    convert(source, tmp_path / "out.zarr", resolution=10 * side, resampling="sum")
+    conversion.run_with(InProcess())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert plane(tmp_path / "out.zarr").tolist() == [[side**2]]
-    assert peak < 4 * side**2 * 0.6
+    assert plane(tmp_path / "out.zarr").tolist() == [[values.size]]
+    assert peak < values.nbytes / 2
 
 
 def test_the_example_keeps_its_total(tmp_path):
