@@ -20,7 +20,7 @@ from ..options import Options
 from ..plan.budget import Budget
 from ..plan.capacity import Capacity
 from ..plan.planner import Plan, format_1_plan, new_plan, next_plan, require_memory
-from ..plan.spec import OutputSpec, make_spec
+from ..plan.spec import Classes, OutputSpec, classes_of, make_spec
 from ..points.detect import describe
 from ..storage import Location, Meter
 from ..worker.process import modules_for
@@ -31,6 +31,7 @@ from .commit import commit
 from .execution import Execution, Progress
 from .metadata import build_metadata, check_carried
 from .pending import Pending, find_pending, withdraw
+from .statistics import found_classes
 
 log = logging.getLogger(__name__)
 
@@ -77,10 +78,13 @@ class Conversion:
         self.existing = old = existing.look(self.storage, spec)
         if old is None:
             existing.require_empty(self.storage)
+        elif not self.options.overwrite:
+            spec = _with_classes_of(old, spec)
         self.earlier = old if old and existing.is_continued(old, spec) else None
         """The edition that the plan goes on from: in the output, or at --base."""
         if self.earlier is None and self.base:
             self.earlier = existing.find_base(self.base.open(self._meter), spec)
+            spec = _with_classes_of(self.earlier, spec)
         self._plan(spec)
         if old and (link := self.storage.folder_link({HOME, *old.manifest.folders, *spec.folders})):
             raise Refused(
@@ -211,8 +215,13 @@ class Conversion:
         beginning = Beginning(self.storage, self.existing)
         try:
             ledger = self._begin(beginning, execution)
-            self._run_stages(ledger, execution)
             replaces = self.earlier is not None
+            self._run_stages(ledger, execution, replaces)
+            # Fractions are keyed by class, and only now are the classes known.
+            if (found := found_classes(ledger, self.plan)) != classes_of(self.plan.spec.layers):
+                ledger, replaces = self._begin_again(beginning, found), True
+                metadata = build_metadata(self.plan.spec)
+                self._run_stages(ledger, execution, replaces)
             execution.used["bytes_written"] += commit(ledger, self.plan, metadata, replaces)
             clearing.tidy(ledger, self.plan.manifest)
         except (Fault, Refused, RunFailed) as error:
@@ -240,10 +249,17 @@ class Conversion:
             self.plan = replace(self.plan, manifest=manifest)
         return beginning.take(manifest)
 
-    def _run_stages(self, ledger: Ledger, execution: Execution) -> None:
+    def _begin_again(self, beginning: Beginning, classes: Classes) -> Ledger:
+        log.info("The data has other classes than were known, so a second pass writes theirs.")
+        spec, earlier = self.plan.spec.with_classes(classes), self.plan.manifest
+        self.plan = next_plan(spec, self.output, self.capacity, earlier, was_committed=False)
+        require_memory(self.plan, self.capacity)
+        return beginning.take(self.plan.manifest)
+
+    def _run_stages(self, ledger: Ledger, execution: Execution, replaces: bool) -> None:
         plan = self.plan
         pending = Pending.all_of(plan)
-        if self.earlier:
+        if replaces:
             # Listed again: until the turn was ours, a worker of the last could still record.
             pending = find_pending(ledger, plan)
             withdraw(ledger, pending)
@@ -251,7 +267,7 @@ class Conversion:
         if pending and (stage_source := plan.spec.source.stage):
             stage_source(self.storage, ledger.scratch_key(STAGED))
         for stage, flags in pending.tasks.items():
-            execution.run_stage(ledger, plan, stage, flags, self.earlier is not None)
+            execution.run_stage(ledger, plan, stage, flags, replaces)
 
     def _was_finished_by_another(self) -> bool:
         """Whether a driver with the same plan has committed, and so taken our parcels away."""
@@ -261,3 +277,7 @@ class Conversion:
                 ledger.is_current() and ledger.is_complete()
             )
         return False
+
+
+def _with_classes_of(earlier: existing.Existing, spec: OutputSpec) -> OutputSpec:
+    return spec.with_classes(classes_of(part.layer for part in earlier.manifest.parts))

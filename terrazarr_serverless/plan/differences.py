@@ -111,6 +111,7 @@ def obstacle_to_resume(spec: OutputSpec, manifest: Manifest) -> tuple[str, bool]
     old = {part.layer.name: part.layer for part in manifest.parts}
     for layer in spec.layers:
         before = old[layer.name]
+        layer = _as_in_format_1(layer) if manifest.format == 1 else layer
         if manifest.format == 1 and not treats_alike(before, layer):
             return (
                 f"version {manifest.written_by} gave {layer.name} wrong overviews or statistics, "
@@ -129,6 +130,18 @@ def obstacle_to_resume(spec: OutputSpec, manifest: Manifest) -> tuple[str, bool]
     if manifest.format > 1 and source_fingerprint(spec) != manifest.source_fingerprint:
         return "the source's metadata has changed", True
     return None
+
+
+def _as_in_format_1(layer: Layer) -> Layer:
+    """Without the counts of classes and NetCDF's default fill, which such a run goes on without."""
+
+    def plain(output: OutputVariable) -> OutputVariable:
+        rule = output.rule
+        native, overview = (replace(own, unwritten=None) for own in (rule.native, rule.overview))
+        rule = replace(rule, native=native, overview=overview)
+        return replace(output, rule=rule, counts_classes=False)
+
+    return replace(layer, outputs=tuple(map(plain, layer.outputs)))
 
 
 def _includes(whole: Any, part: Any) -> bool:
