@@ -63,12 +63,22 @@ def _describe(data: Any, options: Options, meter: Meter, interpret: Interpreter)
         return replace(source, notices=(*found.notices, *source.notices))
     if head.lstrip().startswith(b"{"):
         return _catalogue(location, options, meter)
-    if head and opening.is_text(head) and listing.is_list(url, head, files):
+    line = listing.first_line(url, head) if head and opening.is_text(head) else None
+    if line is not None and listing.starts_a_list(url, line, files):
         urls = listing.listed(url, files)
         return _collection(url, urls, [url, *urls], files, options)
     if is_dated:
         return _collection(url, [url], [url], files, options)
-    return opening.describe_file(location, head, options, meter, interpret)
+    try:
+        return opening.describe_file(location, head, options, meter, interpret)
+    except Refused as refusal:
+        # Some rasters are text, and may be refused for an option.
+        if line is None or " --" in f" {refusal}":
+            raise
+        raise Refused(
+            f"{url} is no raster, and as a list of one file a line it starts with {line[:60]!r}, "
+            f"which does not exist: {listing.ACCEPTED}"
+        ) from refusal
 
 
 def _catalogue(location: Location, options: Options, meter: Meter) -> Source:

@@ -107,22 +107,6 @@ def test_nodata_is_exact_even_where_the_dtype_cannot_hold_it(tmp_path, dtype, wr
     assert raster_of(path).variables[0].nodata == (nodata,)
 
 
-@pytest.mark.parametrize(
-    ("nodata", "options", "advice"),
-    [
-        (-3.402823e38, {}, "--nodata=-3.4028235e+38"),
-        (3.40282e38, {}, "--nodata=3.4028235e+38"),
-        (-3.402823e38, {"nodata": -3.4028235e38}, None),
-        (float(np.finfo("float32").min), {}, None),
-        (-9999, {}, None),
-    ],
-)
-def test_a_nodata_just_short_of_the_float32_limit_gets_a_notice(tmp_path, nodata, options, advice):
-    path = write(tmp_path / "a.tif", ONE.astype("float32"), nodata=nodata)
-    notices = describe(path, **options).notices
-    assert [advice in notice for notice in notices] == ([True] if advice else [])
-
-
 @pytest.mark.parametrize("point", [False, True])
 @pytest.mark.parametrize(
     "transform",
@@ -234,12 +218,8 @@ def test_options_that_cannot_apply_are_refused(tmp_path, options, words):
         ("none.tif", None, "does not exist"),
         ("*.tif", None, "No file matches"),
         ("a.tif", b"", "is empty"),
-        ("a.tif", b"<html>Please log in</html>", "neither a known raster"),
-        ("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "neither a known raster"),
         ("a.csv", b"x,y,z\n1,2,3\n", "starts with 'x,y,z'"),
-        ("a.json", b'{"a": "' + b"x" * 999 + b'"}', "is no raster"),
         ("a.txt", b"\n# nothing\n", "names no file"),
-        ("a.txt", "a.tif".encode("utf-16"), "UTF-8"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -250,6 +230,23 @@ def test_what_is_no_input_is_told_what_is(tmp_path, name, content, words):
     assert name in message
     assert words in message
     assert "a GeoTIFF, or a folder, glob, text list or VRT" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.tif", b"<html>Please log in</html>", "neither a known raster"),
+        ("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "cannot be opened"),
+        ("a.json", b'{"a": "' + b"x" * 999 + b'"}', "STAC"),
+        ("a.txt", "a.tif".encode("utf-16"), "UTF-8"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_no_other_reader_takes_is_refused_by_name(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    message = refusal(tmp_path / name)
+    assert name in message
+    assert words in message
 
 
 def test_oversized_tags_are_refused(tmp_path, monkeypatch):

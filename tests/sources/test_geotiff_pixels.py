@@ -1,5 +1,6 @@
 """One GeoTIFF's pixels, against what GDAL reads from the file itself."""
 
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import rasterio
 import rasterio.shutil
 from numpy.testing import assert_array_equal
 
-from terrazarr_serverless.errors import Corrupt, Missing
+from terrazarr_serverless.errors import Changed, Corrupt, Missing
 from terrazarr_serverless.model.grid import Box
 from terrazarr_serverless.storage import Meter
 from tests.sources.geotiffs import (
@@ -202,14 +203,15 @@ def test_a_file_cut_anywhere_is_refused(tmp_path, profile):
 @pytest.mark.parametrize("compress", ["deflate", "zstd", "jpeg"])
 def test_damage_after_planning_fails_the_read_by_name(tmp_path, compress):
     path = write(tmp_path / "a.tif", noise((128, 128)), compress=compress, **TILED)
-    raster, data = raster_of(path), path.read_bytes()
-    for damaged in (data[:-500], data[:-500] + bytes(500), b""):
-        path.write_bytes(damaged)
-        with pytest.raises(Corrupt, match=r"a\.tif"):
-            read(raster)
-    write(path, noise((64, 64)))
-    with pytest.raises(Corrupt, match=r"a\.tif has changed"):
+    raster, data, before = raster_of(path), path.read_bytes(), path.stat()
+    path.write_bytes(data[:-500] + bytes(500))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # As rot leaves it.
+    with pytest.raises(Corrupt, match=r"a\.tif"):
         read(raster)
+    for rewritten in (data[:-500], b"", data):
+        path.write_bytes(rewritten)
+        with pytest.raises(Changed, match=r"a\.tif was rewritten"):
+            read(raster)
     path.unlink()
     with pytest.raises(Missing, match=r"a\.tif"):
         read(raster)

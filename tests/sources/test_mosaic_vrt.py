@@ -9,6 +9,8 @@ from rasterio.crs import CRS
 from terrazarr_serverless.model import limits
 from tests.sources.geotiffs import at, describe, gdal_reads, noise, raster_of, read, refusal, write
 
+BLUR = f'<Kernel normalized="1"><Size>3</Size><Coefs>{"1 " * 9}</Coefs></Kernel>'
+
 
 def source(name, taken=(0, 0, 20, 20), put=(0, 0, 20, 20), band=1, more="", kind="ComplexSource"):
     rectangle = '<{} xOff="{}" yOff="{}" xSize="{}" ySize="{}"/>'
@@ -43,6 +45,12 @@ def folder(tmp_path):
     for seed, name in enumerate("ab"):
         write(tmp_path / f"{name}.tif", noise((3, 20, 20), seed=seed))
     return tmp_path
+
+
+def assert_left_to_gdal(path):
+    raster = raster_of(path)
+    assert raster.layout.reader == "gdal"
+    assert_array_equal(read(raster)[0], gdal_reads(path))
 
 
 def two_tiles(band):
@@ -110,7 +118,7 @@ def test_a_mask_made_of_an_alpha_band_that_is_left_out(folder, name):
 def test_a_mask_made_of_nodata_needs_that_nodata(folder):
     write(folder / "a.tif", noise((20, 20)), nodata=50)
     end = mask_band(source("a.tif", band="mask,1"))
-    assert "mask of its own" in refusal(vrt(folder / "m.vrt", source("a.tif"), end=end))
+    assert_left_to_gdal(vrt(folder / "m.vrt", source("a.tif"), end=end))
     path = vrt(folder / "m.vrt", source("a.tif"), nodata="<NoDataValue>50</NoDataValue>", end=end)
     assert raster_of(path).variables[0].nodata == (50,)
 
@@ -121,7 +129,7 @@ def test_a_hidden_nodata_value_is_the_background(folder):
     path = vrt(folder / "m.vrt", tile, nodata=hidden(255))
     assert raster_of(path).variables[0].nodata == ()
     assert_array_equal(read(raster_of(path), 16)[0], gdal_reads(path))
-    assert "background" in refusal(vrt(folder / "outer.vrt", source("m.vrt"), nodata=""))
+    assert_left_to_gdal(vrt(folder / "outer.vrt", source("m.vrt"), nodata=""))
     assert "background" in refusal(vrt(path, hidden(255) + tile, hidden(9) + tile, nodata=""))
 
 
@@ -129,7 +137,7 @@ def test_nested_vrts_skip_one_value(folder):
     vrt(folder / "inner.vrt", source("a.tif", more="<NODATA>50</NODATA>"))
     path = vrt(folder / "m.vrt", source("inner.vrt", more="<NODATA>0</NODATA>"))
     assert_array_equal(read(raster_of(path), 16)[0], gdal_reads(path))
-    assert "both 50 and 7" in refusal(vrt(path, source("inner.vrt", more="<NODATA>7</NODATA>")))
+    assert_left_to_gdal(vrt(path, source("inner.vrt", more="<NODATA>7</NODATA>")))
 
 
 def test_half_floats_are_read_as_their_files_are(folder):
@@ -140,19 +148,50 @@ def test_half_floats_are_read_as_their_files_are(folder):
 
 
 @pytest.mark.parametrize(
+    ("band", "settings"),
+    [
+        (source("a.tif", put=(0, 0, 40, 40)), {}),
+        (source("a.tif", put=(0.5, 0, 20, 20)), {}),
+        (source("a.tif", more="<ScaleRatio>2</ScaleRatio>"), {}),
+        (source("a.tif", more="<LUT>0:1,9:2</LUT>"), {}),
+        (source("a.tif", kind="KernelFilteredSource", more=BLUR), {}),
+        (source("a.tif", band="mask,1"), {}),
+        (source("a.tif"), {"end": mask_band(source("b.tif"))}),
+        (source("a.tif"), {"end": mask_band(source("b.tif", band="mask,1"))}),
+        (source("a.tif"), {"band": 'dataType="Float32"'}),
+    ],
+    ids=lambda value: "",
+)
+def test_a_vrt_that_does_more_than_place_tiles_is_left_to_gdal(folder, band, settings):
+    assert_left_to_gdal(vrt(folder / "m.vrt", band, **settings))
+
+
+def test_a_hidden_nodata_of_zero_fills_gaps_as_data(folder):
+    hidden = "<NoDataValue>0</NoDataValue><HideNoDataValue>1</HideNoDataValue>"
+    raster = raster_of(path := vrt(folder / "m.vrt", two_tiles(1), nodata=hidden))
+    assert (raster.layout.reader, raster.variables[0].nodata) == ("geotiff", ())
+    assert_array_equal(read(raster, 16)[0], gdal_reads(path))
+
+
+def test_a_linked_vrt_names_files_from_where_it_really_is(folder):
+    real = vrt(folder / "m.vrt", two_tiles(1))
+    write(folder / "elsewhere" / "a.tif", noise((3, 20, 20), seed=7))
+    (link := folder / "elsewhere" / "latest.vrt").symlink_to(real)
+    assert_array_equal(read(raster_of(link))[0], gdal_reads(real))
+
+
+def test_an_extent_pads_and_crops_a_vrt(folder):
+    path = vrt(folder / "m.vrt", two_tiles(1))
+    raster = raster_of(path, extent=(499_950, 3_999_700, 500_300, 3_999_970))
+    expected = np.pad(gdal_reads(path)[:, 3:, :30], [(0, 0), (0, 0), (5, 0)])
+    assert raster.layout.reader == "geotiff"
+    assert_array_equal(read(raster, 16)[0], expected)
+
+
+@pytest.mark.parametrize(
     ("band", "settings", "words"),
     [
-        (source("a.tif", put=(0, 0, 40, 40)), {}, "resamples"),
-        (source("a.tif", put=(0.5, 0, 20, 20)), {}, "resamples"),
-        (source("a.tif", more="<ScaleRatio>2</ScaleRatio>"), {}, "computes"),
-        (source("a.tif", more="<LUT>0:1,9:2</LUT>"), {}, "computes"),
-        (source("a.tif", kind="KernelFilteredSource"), {}, "computes"),
-        (source("a.tif", band="mask,1"), {}, "computes"),
-        (source("a.tif"), {"end": mask_band(source("b.tif"))}, "mask of its own"),
-        (source("a.tif"), {"end": mask_band(source("b.tif", band="mask,1"))}, "mask of its own"),
-        (source("a.tif"), {"band": 'subClass="VRTDerivedRasterBand"'}, "computes"),
-        ("", {"root": 'subClass="VRTWarpedDataset"'}, "resamples"),
-        (source("a.tif"), {"band": 'dataType="Float32"'}, "dtype (uint8, not float32)"),
+        (source("a.tif"), {"band": 'subClass="VRTDerivedRasterBand"'}, "PixelFunctionType"),
         (source("a.tif"), {"nodata": ""}, "--nodata"),
         (source("a.tif", band=4), {}, "band 4"),
         (source("a.tif", band="one"), {}, "malformed"),
@@ -165,7 +204,7 @@ def test_half_floats_are_read_as_their_files_are(folder):
     ],
     ids=lambda value: value if isinstance(value, str) and "<" not in value else "",
 )
-def test_a_vrt_that_does_more_than_place_tiles_is_refused(folder, band, settings, words):
+def test_a_vrt_that_cannot_be_read_is_refused(folder, band, settings, words):
     assert words in refusal(vrt(folder / "m.vrt", band, **settings))
 
 

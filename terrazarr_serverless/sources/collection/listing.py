@@ -22,6 +22,7 @@ ACCEPTED = (
 )
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WILDCARD = re.compile(r"[*?[]")
+_URL = re.compile(r"\w+://|/vsi")
 _ZARR = ("zarr.json", ".zgroup", ".zarray")
 _TIFFS = (".tif", ".tiff", ".gtif", ".gtiff", ".geotiff", ".btf")
 _PICTURES = (".png", ".jpg", ".jpeg")
@@ -200,10 +201,11 @@ def read_document(url: str, files: Files) -> bytes:
     return files.read(url)
 
 
-def is_list(url: str, head: bytes, files: Files) -> bool:
-    """Whether a text starts with a raster's name. If not, it may be a raster itself."""
-    first = next(_lines(head.decode(errors="replace")), None)
-    return not url.lower().endswith(_RASTERS) and (not first or _exists(url, first, files))
+def first_line(url: str, head: bytes) -> str | None:
+    """Of a text that may be a list, which its name rules out if it is a raster's."""
+    return (
+        None if url.lower().endswith(_RASTERS) else next(_lines(head.decode(errors="replace")), "")
+    )
 
 
 def listed(url: str, files: Files) -> list[str]:
@@ -224,9 +226,9 @@ def _lines(text: str) -> Iterator[str]:
             yield line[1:-1] if line[0] == line[-1] == '"' else line
 
 
-def _exists(owner: str, name: str, files: Files) -> bool:
+def starts_a_list(owner: str, name: str, files: Files) -> bool:
     """Whether a list's line looks like a raster's name, or else is a file's or a store's."""
-    if name.lower().rstrip("/").endswith(_RASTERS) or "://" in name:
+    if not name or name.lower().rstrip("/").endswith(_RASTERS) or _URL.match(name):
         return True
     if max(len(part.encode()) for part in name.split("/")) > 255:
         return False
