@@ -16,6 +16,8 @@ import zarr
 from ..errors import Denied
 from ..model.grid import ceil_div
 from ..model.keys import STATISTICS
+from ..model.rule import Encoding
+from ..model.source import Variable
 from ..pixels.statistics import PERCENTILES, Moments, Tally, percentiles, sample_step
 from ..pixels.tile import Tile
 from ..storage.zarr_store import ZarrStore
@@ -137,7 +139,8 @@ def _spans(skip: int, size: int, chunk: int) -> list[slice]:
 
 def _tile(variable: PyramidVariable, layer: LevelArray, values: np.ndarray) -> Tile:
     """An overview's values, on the scale of level 0's stored ones."""
-    valid = layer.valid(values)
+    ranged = Encoding.of(Variable(variable.name, dict(layer.attrs)), np.dtype(values.dtype.name))
+    valid = layer.valid(values) & ranged.valid(values)
     if variable.summed(layer) != 1 or layer.packing != variable.native.packing:
         scale, offset = variable.native.packing
         values = (layer.unpack(values / variable.summed(layer)) - offset) / scale

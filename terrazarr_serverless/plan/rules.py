@@ -55,6 +55,7 @@ def listed_classes(
     """The classes that get a fraction: the valid ones that it declares, and those found."""
     # Beside flag_masks, a flag's value is only some bits of a pixel's.
     flags = [] if "flag_masks" in variable.attrs else variable.attrs.get("flag_values", [])
+    flags = [0, 1] if native.dtype == "bool" else flags
     numbers = np.ravel(flags).tolist() if np.ravel(flags).dtype.kind in "biuf" else []
     texts = (held(value, np.dtype(native.dtype)) for value in (*numbers[:MOST_CLASSES], *found))
     valid = {text for text in texts if text and native.is_valid(text)}

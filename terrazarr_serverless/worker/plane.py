@@ -14,6 +14,7 @@ from ..ledger.parcel import Summary
 from ..model.grid import morton
 from ..model.layer import OutputVariable
 from ..model.rule import Rule, scalar
+from ..model.source import Pixels
 from ..pixels.alpha import method_for
 from ..pixels.classes import FRACTION_RULE, Counts, Share, added, too_many_classes
 from ..pixels.fold import Fold
@@ -126,35 +127,22 @@ class Plane:
             for text, emit in zip(output.classes or (), fractions, strict=True)
         }
 
-    def add_native(
-        self,
-        top: int,
-        left: int,
-        values: np.ndarray,
-        mask: np.ndarray | None,
-        alpha: np.ndarray | None,
-    ) -> None:
+    def add_native(self, top: int, left: int, pixels: Pixels, alpha: np.ndarray | None) -> None:
         """Take a tile of level 0. `alpha` is given if it is to weigh the colours."""
-        values, chunk = np.ascontiguousarray(values), self._shop.context.storing.chunk
+        values, chunk = np.ascontiguousarray(pixels.values), self._shop.context.storing.chunk
         stored = self._slices[0].emit(0, top, left, values)
         if not self._skips_fill or len(stored) == len(_chunks(*values.shape, chunk)):
             stored = [(slice(0, None), slice(0, None))]
-        for where in stored:
-            own = (
-                each if each is None else np.ascontiguousarray(each[where])
-                for each in (mask, alpha)
+        for rows, cols in stored:
+            mask, weights = (
+                None if each is None else np.ascontiguousarray(each[rows, cols])
+                for each in (pixels.mask, alpha)
             )
-            corner = top + where[0].start, left + where[1].start
-            self._fold_native(*corner, np.ascontiguousarray(values[where]), *own)
+            part = Pixels(np.ascontiguousarray(values[rows, cols]), mask)
+            self._fold_native(top + rows.start, left + cols.start, part, weights)
 
-    def _fold_native(
-        self,
-        top: int,
-        left: int,
-        values: np.ndarray,
-        mask: np.ndarray | None,
-        alpha: np.ndarray | None,
-    ) -> None:
+    def _fold_native(self, top: int, left: int, pixels: Pixels, alpha: np.ndarray | None) -> None:
+        values, mask = pixels
         tile = Tile(values, self._nodata, None if self._is_alpha else mask, self._range, alpha)
         self._has_nan |= tile.has_nan
         if self._zero_background:

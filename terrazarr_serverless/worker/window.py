@@ -23,8 +23,8 @@ Held = list[tuple[walk.Unit, Pixels]]
 def fold_window(context: Context) -> Product:
     layer = context.layer
     channels, _ = context.task.region
-    is_weighted = any(output.rule.weighs_colour for output in layer.outputs)
-    assert not is_weighted or len(channels[-1]) == layer.channel_shape[-1], "alpha is out of reach"
+    weighs = any(output.rule.weighs_colour for output in layer.outputs)
+    assert not weighs or len(channels[-1]) == layer.channel_shape[-1], "alpha is out of reach"
     with workshop(context) as shop:
         takers = [
             (
@@ -44,9 +44,8 @@ def fold_window(context: Context) -> Product:
                     )
                 mask = None if pixels.mask is None else pixels.mask[index]
                 shown = mask if mask is not None and plane.output.is_mask else pixels.values[index]
-                plane.add_native(
-                    top, left, shown, mask, alphas[index[:-1]] if is_weighted else None
-                )
+                alpha = alphas[index[:-1]] if is_weighted else None
+                plane.add_native(top, left, Pixels(shown, mask), alpha)
 
         _walk(context, shop.sides[0], take)
     return shop.writer.product

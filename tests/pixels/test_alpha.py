@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 from rasterio.enums import ColorInterp
 
 from tests import reference
@@ -72,8 +73,12 @@ def test_what_a_mask_hides_is_clear(tmp_path, method):
     assert_agrees(tmp_path / "out", bands, method, 0.3, mask)
 
 
-def test_a_window_holds_all_bands_of_a_striped_file(tmp_path):
-    source = write(tmp_path / "in.tif", np.full((4, 64, 4096), 9, "uint8"), blockysize=64)
-    (part,) = plan(source, tmp_path / "out", **TINY).plan.manifest.parts
+@pytest.mark.parametrize(("alpha", "is_whole"), [("yes", True), ("unspecified", False)])
+def test_a_retiled_window_holds_all_bands_if_one_is_alpha(tmp_path, alpha, is_whole):
+    """The file is only planned, so its strips need not be written."""
+    profile = {"dtype": "uint8", "crs": "EPSG:32632", "transform": geotiffs.at()}
+    layout = {"photometric": "rgb", "alpha": alpha, "sparse_ok": True, "blockysize": 16}
+    rasterio.open(tmp_path / "in.tif", "w", "GTiff", 2**17, 2**13, 4, **profile, **layout).close()
+    (part,) = plan(tmp_path / "in.tif", tmp_path / "out").plan.manifest.parts
     assert part.windows.slab
-    assert part.windows.channels[-1] == 4
+    assert (part.windows.channels[-1] == 4) == is_whole

@@ -9,7 +9,17 @@ from terrazarr_serverless import options
 from terrazarr_serverless.errors import Refused, TerrazarrError
 from terrazarr_serverless.pixels.methods import METHODS
 from tests import reference
-from tests.harness import cli, cli_json, convert, level, plan, root_attrs, store_bytes, write_zarr
+from tests.harness import (
+    InProcess,
+    cli,
+    cli_json,
+    convert,
+    level,
+    plan,
+    root_attrs,
+    store_bytes,
+    write_zarr,
+)
 
 TINY = {"chunk_size": 2, "shard_size": 4, "window_shards": 1, "min_dimension": 1, "edge": "pad"}
 FLAGS = {"flag_values": [0, 10, 20, 90], "flag_meanings": "sea forest crops ice"}
@@ -122,6 +132,33 @@ def test_an_update_follows_the_classes(tmp_path, later):
     assert store_bytes(tmp_path / "out") == store_bytes(tmp_path / "clean")
     counts = root_attrs(tmp_path / "out")["terrazarr:stats"]["data"]["classes"]
     assert counts == reference.class_counts(changed)
+
+
+class Stopping(InProcess):
+    def __init__(self, tasks):
+        self.left = tasks
+
+    def map(self, function, works):
+        for done in super().map(function, works):
+            self.left -= 1
+            if not self.left:
+                raise KeyboardInterrupt
+            yield done
+
+
+@pytest.mark.parametrize("tasks", [4, 10], ids=["first pass", "second pass"])
+def test_a_run_with_undeclared_classes_resumes(tmp_path, tasks):
+    asked = {"class_fractions": True, "method": "majority", **TINY}
+    values, out = cover((12, 8)), tmp_path / "out"
+    source = source_of(tmp_path / "in", values)
+    with pytest.raises(KeyboardInterrupt):
+        plan(source, out, **asked).run_with(Stopping(tasks))
+    assert not (out / "zarr.json").exists()
+    convert(source, out, resume=True, **asked)
+    assert_fractions(out, values, [0, 10, 20])
+    counts = root_attrs(out)["terrazarr:stats"]["data"]["classes"]
+    assert counts == reference.class_counts(values)
+    assert convert(source, out, update=True, **asked).tasks_run == 0
 
 
 def test_fractions_need_classes(tmp_path):
