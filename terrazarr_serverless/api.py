@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import Refused, one_line
 from .executors.session import workers
+from .notebook import notebook_progress
 from .options import Options
 from .publish import after_run, before_run, publish_store
 from .storage import Location
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 
     import xarray as xr
     from zarr.codecs import BloscCodec
+
+    from .driver.execution import Progress
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ def to_geozarr(
     crs_groups: Iterable[str] | None = None,
     gcp_group: str | None = None,
     store: Any = None,
+    progress: Progress | bool = True,
     **options: Any,
 ) -> xr.DataTree:
     """Write `data` as a GeoZarr pyramid at `output`, and return that as a lazy DataTree.
@@ -47,6 +51,9 @@ def to_geozarr(
     `compressor` also takes a zarr codec, or None for no compression. The named keywords are
     terrazarr's: `max_retries` is `retries`, `store` stands for `output` if it has a URL, and
     `crs_groups` and `gcp_group` only bring a notice.
+
+    A notebook shows progress bars unless `progress` is False. It may also be a function, which
+    gets steps with a `title`, and the numbers `done`, `total` and `pixels`.
 
     If the store is published, `tree.encoding["page"]` is the address of its map.
 
@@ -69,7 +76,7 @@ def to_geozarr(
         conversion = Conversion(data, output, settled, pool.backend.capacity)
         _note_groups_left_out(data, settled)
         settings = before_run(conversion.output, settled)
-        conversion.run(pool)
+        conversion.run(pool, notebook_progress() if progress is True else progress or None)
     page = after_run(conversion.output, settings)
     tree = open_tree(conversion.output)
     if page:

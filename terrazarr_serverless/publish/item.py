@@ -132,6 +132,7 @@ def _band(variable: PyramidVariable) -> Json:
     band: Json = {
         "name": variable.name,
         "data_type": _DATA_TYPES.get(variable.dtype.name, variable.dtype.name),
+        "raster:sampling": "area",
     }
     if description := native.attrs.get("long_name"):
         band["description"] = str(description)

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from zarr.abc.store import ByteRequest, SuffixByteRequest
+from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from ..errors import Missing
 from ..inspect.pyramid import Channel, LevelArray
 from ..storage import Storage
 from ..storage.zarr_store import ZarrStore
@@ -164,11 +165,11 @@ class IndexCachingStore(ZarrStore):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         if not isinstance(byte_range, SuffixByteRequest):
-            return await super().get(key, prototype, byte_range)
+            return await self._get(key, prototype, byte_range)
         if key not in self._indexes:
             if self._index_bytes > _INDEX_BYTES:
                 self._indexes, self._index_bytes = {}, 0
-            self._indexes[key] = asyncio.ensure_future(super().get(key, prototype, byte_range))
+            self._indexes[key] = asyncio.ensure_future(self._get(key, prototype, byte_range))
             self._index_bytes += max(byte_range.suffix, 2**10)
         request = self._indexes[key]
         try:
@@ -176,3 +177,20 @@ class IndexCachingStore(ZarrStore):
         finally:
             if request.done() and request.exception():
                 self._indexes.pop(key, None)
+
+    async def _get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None
+    ) -> Buffer | None:
+        """An absent chunk is fill, and is cached as such: but only if its array is still there."""
+        found = await super().get(key, prototype, byte_range)
+        name = key.rpartition("/")[2]
+        if found is None and not name.startswith((".z", "zarr.json")):
+            array, is_v3, _ = key.rpartition("/c/")
+            proofs = [f"{array}/zarr.json"] if is_v3 else ["zarr.json", ".zgroup"]
+            is_indexed = isinstance(byte_range, RangeByteRequest)
+            if is_indexed or not any([await self.exists(proof) for proof in proofs]):
+                raise Missing(
+                    f"{self.storage.url_of(key)} is gone: the store was moved, or is being "
+                    "written anew. Try again when it is back."
+                )
+        return found

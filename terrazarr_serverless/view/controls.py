@@ -5,18 +5,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from bokeh.models import Checkbox, Column, NumericInput, Row, Select, Slider
 
-from ..inspect.labels import channel_axes, channel_label
+from ..inspect.labels import ChannelAxis, channel_axes, channel_label
 from ..inspect.pyramid import PyramidVariable
 from ..inspect.statistics import summarise
 from .choice import STRETCHES, Choice, first_channel, first_variable, hiders, modes, stretches
 from .colours import COLORMAPS
-from .widgets import ACCENT, MUTED, text
+from .widgets import ACCENT, ALERT, MUTED, text
 
 _MODES = {
     "rgb": "Colour image",
@@ -30,10 +32,16 @@ _NAMED = 4
 
 
 class Controls:
-    def __init__(self, variables: list[PyramidVariable], changed: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        variables: list[PyramidVariable],
+        changed: Callable[[], None],
+        saved: Mapping[str, str],
+    ) -> None:
+        """`saved` is an earlier `query`. What in it does not fit the store is passed over."""
         self._variables = {variable.key: variable for variable in variables}
         self._changed, self._updating = changed, False
-        first = first_variable(variables).key
+        first = self._variables.get(saved.get("variable", ""), first_variable(variables)).key
         self._variable = self._select("variable", "Variable", [*self._variables], first)
         self._mode = self._select("mode", "Show as", [], "")
         self._stretch = self._select("stretch", "Colour range", [], "")
@@ -51,16 +59,52 @@ class Controls:
         self._channels = Column(spacing=12, **_WIDE)
         self._range = Row(children=[*self._limits], spacing=8, **_WIDE)
         self._marks = text("marks", color=MUTED, font_size="12px", white_space="pre-line")
+        remedy = "Low must be below High. The automatic range is shown."
+        self._problem = text("range-problem", remedy, color=ALERT, font_size="12px")
+        self._wanted = {key[1:]: label for key, label in saved.items() if key.startswith(".")}
+        """The label last chosen along each dimension, for any variable that has it."""
         self.layout = Column(
             children=[
                 *(self._variable, self._mode, self._channels, self._along),
-                *(self._colormap, self._stretch, self._range, self._masked),
+                *(self._colormap, self._stretch, self._range, self._problem, self._masked),
             ],
             spacing=12,
             **_WIDE,
         )
         self._shown: tuple[PyramidVariable | None, str] = (None, "")
         self._update()
+        self._restore(saved)
+
+    @property
+    def _menus(self) -> tuple[Select, ...]:
+        return self._variable, self._mode, self._stretch, self._colormap, self._along
+
+    @property
+    def query(self) -> dict[str, str]:
+        """All that is chosen, as text."""
+        inputs: list[Any] = [*self._menus, *self._limits]
+        return {
+            **{each.name: str(each.value) for each in inputs if each.value not in (None, "")},
+            **{f".{dim}": label for dim, label in self._wanted.items()},
+            **({} if self._masked.active else {"masked": "no"}),
+        }
+
+    def _restore(self, saved: Mapping[str, str]) -> None:
+        changed, self._changed = self._changed, lambda: None
+        for menu in self._menus:
+            if (value := saved.get(str(menu.name))) in _values(menu.options):
+                menu.value = value
+        for limit in self._limits:
+            with contextlib.suppress(ValueError):
+                if math.isfinite(number := float(saved.get(str(limit.name), ""))):
+                    limit.value = number
+        self._masked.active = saved.get("masked") != "no"
+        self._changed = changed
+
+    @property
+    def _is_range_empty(self) -> bool:
+        low, high = (limit.value for limit in self._limits)
+        return low is not None and high is not None and low >= high
 
     def _select(self, name: str, title: str, options: list[Any], value: str) -> Select:
         select = Select(name=name, title=title, options=options, value=value, **_WIDE)
@@ -76,7 +120,7 @@ class Controls:
             self._mode.value,
             self._stretch.value,
             None if self._colormap.value == "default" else self._colormap.value,
-            (low, high),
+            (None, None) if self._is_range_empty else (low, high),
             self._masked.active,
         )
 
@@ -97,12 +141,17 @@ class Controls:
             variable = self._variables[self._variable.value]
             if variable is not self._shown[0]:
                 self._fit_variable(variable)
+            elif self._mode.value != self._shown[1]:
+                for limit in self._limits:
+                    limit.value = None
             if (variable, self._mode.value) != self._shown:
                 self._fit_mode(variable, self._mode.value)
             self._shown = (variable, self._mode.value)
             boxes = zip(channel_axes(variable), self._sliders, self._labels, strict=True)
             for axis, slider, label in boxes:
                 label.text = f"{axis.dim}: {axis.labels[int(slider.value)]}"
+                self._wanted[axis.dim] = axis.labels[int(slider.value)]
+            self._problem.visible = self._is_range_empty and self._range.visible
         finally:
             self._updating = False
 
@@ -117,7 +166,7 @@ class Controls:
                 name=f"channel-{dim}",
                 start=0,
                 end=max(axis.size - 1, 1),
-                value=channel[dim],
+                value=self._index_along(axis, channel[dim]),
                 visible=axis.size > 1,
                 show_value=False,
                 bar_color=ACCENT,
@@ -135,19 +184,27 @@ class Controls:
         self._marks.visible = bool(self._marks.text)
         self._masked.visible = bool(hiders(variable, (-1,) * len(axes)))
 
+    def _index_along(self, axis: ChannelAxis, default: int) -> int:
+        label = self._wanted.get(axis.dim)
+        return axis.labels.index(label) if label in axis.labels else default
+
     def _fit_mode(self, variable: PyramidVariable, mode: str) -> None:
-        _offer(self._stretch, [(name, STRETCHES[name]) for name in stretches(variable, mode)])
+        offered = [(name, STRETCHES[name]) for name in stretches(variable, mode)]
+        _offer(self._stretch, offered, self._stretch.value if mode == self._shown[1] else "")
         self._colormap.visible = mode not in ("rgb", "classes")
         self._range.visible = bool(self._stretch.options)
-        for limit in self._limits:
-            limit.value = None
         if self._boxes:
             self._boxes[-1].visible = mode != "rgb"
         self._channels.visible = any(box.visible for box in self._channels.children)
 
 
-def _offer(select: Select, options: list[tuple[str, str]]) -> None:
-    select.update(options=options, value=options[0][0] if options else "", visible=len(options) > 1)
+def _values(options: Any) -> list[str]:
+    return [option if isinstance(option, str) else option[0] for option in options]
+
+
+def _offer(select: Select, options: list[tuple[str, str]], kept: str = "") -> None:
+    value = kept if kept in _values(options) else next(iter(_values(options)), "")
+    select.update(options=options, value=value, visible=len(options) > 1)
 
 
 def _marks(variable: PyramidVariable) -> str:

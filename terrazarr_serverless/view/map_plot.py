@@ -33,10 +33,14 @@ from .colours import Picture
 from .frame import Extent, Viewport
 from .widgets import FONT, MUTED, style_plot
 
+_STEP = 0.4
+"""The share of the view that a button zooms by. Bokeh cannot zoom out by 0.5 or more."""
+
 
 class MapPlot:
-    def __init__(self, moved: Callable[[], None]) -> None:
-        self._moved = moved
+    def __init__(self, moved: Callable[[], None], place: str = "") -> None:
+        """`place` is where to begin, as the method of that name spells it."""
+        self._moved, self._first_place = moved, place
         self._x: Any = Range1d()
         self._y: Any = Range1d()
         self._pyramid: Pyramid | None = None
@@ -56,7 +60,7 @@ class MapPlot:
             toolbar_location="above",
             toolbar_sticky=False,
         )
-        plot.add_tools(PanTool(), wheel, ZoomInTool(factor=0.5), ZoomOutTool(factor=0.5))
+        plot.add_tools(PanTool(), wheel, ZoomInTool(factor=_STEP), ZoomOutTool(factor=_STEP))
         plot.add_tools(ResetTool())
         plot.toolbar.active_scroll = wheel
         self._axes = [LinearAxis(formatter=BasicTickFormatter(use_scientific=False)) for _ in "xy"]
@@ -72,6 +76,7 @@ class MapPlot:
         self._bar = ColorBar(
             color_mapper=self._mapper,
             width=14,
+            formatter=BasicTickFormatter(power_limit_high=9, power_limit_low=-5),
             visible=False,
             major_label_text_color=MUTED,
             major_label_text_font=FONT,
@@ -103,9 +108,14 @@ class MapPlot:
         home = Viewport.fitting(pyramid.levels[0].bounds, *size)
         (xmin, xmax), (ymin, ymax) = (sorted((at.start, at.end)) for at in (self._x, self._y))
         extent = (xmin, ymin, xmax, ymax)
-        if pyramid is not self._pyramid or (size != self._size and extent == self._home):
+        is_new = pyramid is not self._pyramid
+        if self._pyramid is None:
+            viewport = _at(self._first_place, *size) or home
+        elif (is_new and not _same_place(pyramid, self._pyramid)) or (
+            (is_new or size != self._size) and extent == self._home
+        ):
             viewport = home
-        elif self._size is not None and size != self._size:
+        elif self._size is not None and (is_new or size != self._size):
             viewport = Viewport.around(extent, (xmax - xmin) / self._size[0], *size)
         else:
             return Viewport(extent, *size) if xmin < xmax and ymin < ymax else None
@@ -118,6 +128,12 @@ class MapPlot:
         for ruler, name in zip(self._axes, captions.axis_names(variable), strict=True):
             ruler.axis_label = PlainText(text=name)
         return viewport
+
+    def place(self, viewport: Viewport) -> str:
+        """The centre and the scale; nothing for the whole scene, which fits any window."""
+        xmin, ymin, xmax, ymax = viewport.extent
+        numbers = (xmin + xmax) / 2, (ymin + ymax) / 2, viewport.scale
+        return "" if viewport.extent == self._home else "_".join(f"{n:.12g}" for n in numbers)
 
     def show(self, picture: Picture, extent: Extent, quantity: str) -> None:
         self._image.data = _image_data(picture.rgba, extent)
@@ -133,6 +149,22 @@ class MapPlot:
 
     def pin(self, *positions: tuple[float, float]) -> None:
         self._pin.data = {"x": [x for x, _ in positions], "y": [y for _, y in positions]}
+
+
+def _same_place(one: Pyramid, other: Pyramid) -> bool:
+    """Whether they overlap in one CRS, so that a position in one means something in the other."""
+    mine, theirs = one.levels[0].bounds, other.levels[0].bounds
+    overlap = all(mine[at] < theirs[at + 2] and theirs[at] < mine[at + 2] for at in (0, 1))
+    return one.crs == other.crs and overlap
+
+
+def _at(place: str, width: int, height: int) -> Viewport | None:
+    try:
+        x, y, scale = map(float, place.split("_"))
+    except ValueError:
+        return None
+    viewport = Viewport.around((x, y, x, y), scale, width, height)
+    return viewport if np.isfinite(viewport.extent).all() and viewport.scale > 0 else None
 
 
 def _image_data(rgba: np.ndarray | None = None, extent: Extent = (0, 0, 0, 0)) -> dict[str, Any]:

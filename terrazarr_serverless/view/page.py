@@ -17,6 +17,7 @@ from bokeh.models import Column, Div, Row
 from ..inspect.pyramid import PyramidVariable
 from ..inspect.statistics import summarise
 from . import captions
+from .address import Address
 from .choice import Choice
 from .chunks import ChunkCache
 from .colours import LEGEND_ENTRIES, Picture, paint
@@ -28,27 +29,24 @@ from .series_plot import SeriesPlot
 from .widgets import ALERT, FONT, LINE, MUTED, Latest, text
 
 _SETTLE_MS = 40
-_ONE_LINE = {
-    "white_space": "pre",
-    "overflow": "hidden",
-    "height": "20px",
-    "line_height": "20px",
-    "flex": "0 1 auto",
-}
+_CAPTION = {"min_height": "20px", "line_height": "20px", "flex": "0 1 auto", "max_width": "100%"}
 _TEMPLATE = """{% block preamble %}<link rel="icon" href="data:,">{% endblock %}"""
 
 
 class Page:
-    def __init__(self, variables: list[PyramidVariable], cache: ChunkCache) -> None:
-        self._cache = cache
-        self._controls = Controls(variables, self._chosen)
-        self._map, self._series = MapPlot(self._redraw_soon), SeriesPlot()
+    def __init__(
+        self, variables: list[PyramidVariable], cache: ChunkCache, document: Document
+    ) -> None:
+        self._cache, self._document, self._address = cache, document, Address(document)
+        saved = self._address.saved
+        self._controls = Controls(variables, self._chosen, saved)
+        self._map, self._series = MapPlot(self._redraw_soon, saved.get("at", "")), SeriesPlot()
         self._map.plot.on_event(MouseMove, self._on_hover)
         self._map.plot.on_event(Tap, self._on_tap)
-        self._title = text("title", font_size="15px", font_weight="600", **_ONE_LINE)
-        self._status = text("status", color=MUTED, **_ONE_LINE)
-        self._value = text("value", font_weight="600", **_ONE_LINE)
-        self._origin = text("origin", color=MUTED, **_ONE_LINE)
+        self._title = text("title", font_size="15px", font_weight="600", **_CAPTION)
+        self._status = text("status", color=MUTED, **_CAPTION)
+        self._value = text("value", font_weight="600", **_CAPTION)
+        self._origin = text("origin", color=MUTED, **_CAPTION)
         self._error = text("error", color=ALERT)
         self._facts = text("facts", color=MUTED, font_size="12px", white_space="pre-line")
         self._legend = Div(name="legend", disable_math=True, margin=0, styles={"font-family": FONT})
@@ -60,8 +58,8 @@ class Page:
         self._plotted: Any = None
         self._last_change = object()
 
-    def attach(self, document: Document) -> None:
-        self._document = document
+    def attach(self) -> None:
+        document = self._document
         self._frames = Latest(document, self._fail)
         self._clicks = Latest(document, self._series.say)
         url = self._controls.choice.variable.pyramid.storage.url
@@ -79,17 +77,14 @@ class Page:
                 "overflow-y": "auto",
             },
         )
-        lines = [
-            Row(
-                children=[*pair],
-                spacing=12,
-                styles={"padding": "0 16px 0 96px"},
-                sizing_mode="stretch_width",
-            )
-            for pair in ((self._title, self._status), (self._value, self._origin))
-        ]
+        # Each has a line, filled or not, so that the map stays put under the pointer.
+        lines = Column(
+            children=[self._title, self._status, self._value, self._origin, self._address.model],
+            styles={"padding": "0 16px"},
+            sizing_mode="stretch_width",
+        )
         scene = Column(
-            children=[*lines, self._map.plot, self._series.layout],
+            children=[lines, self._map.plot, self._series.layout],
             sizing_mode="stretch_both",
             styles={"padding": "14px 0 8px", "min-width": "0", "overflow": "hidden"},
         )
@@ -121,7 +116,10 @@ class Page:
             return
         choice = self._controls.choice
         viewport = self._map.viewport(choice.variable)
-        if viewport is None or (choice, viewport) == self._asked:
+        if viewport is None:
+            return
+        self._address.save({**self._controls.query, "at": self._map.place(viewport)})
+        if (choice, viewport) == self._asked:
             return
         self._asked = (choice, viewport)
         self._status.text = "loading…"
@@ -180,7 +178,8 @@ class Page:
             self._plotted = asked
             self._map.pin(self._clicked)
             self._series.say("loading…")
-            work = functools.partial(series, choice, along, *self._clicked)
+            level = self._frame.sight.level_array.level.number if self._frame else 0
+            work = functools.partial(series, choice, along, *self._clicked, level)
             self._clicks.run(work, functools.partial(self._show_series, choice))
 
     def _show_series(self, choice: Choice, found: Series | None) -> None:

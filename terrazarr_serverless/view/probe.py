@@ -59,14 +59,19 @@ class Series(NamedTuple):
     origin: str
 
 
-def series(choice: Choice, along: int, x: float, y: float) -> Series | None:
-    """The values along one channel dimension, from level 0 or a point cloud's nearest point."""
+def series(choice: Choice, along: int, x: float, y: float, level: int = 0) -> Series | None:
+    """The values along one channel dimension, from level 0 or a point cloud's nearest point.
+
+    That is a point of the cell which `level` has there, if it has any.
+    """
     variable, native = choice.variable, choice.variable.native
     channels = tuple(slice(None) if dim == along else at for dim, at in enumerate(choice.channel))
     if "terrazarr:points" in variable.pyramid.attrs:
         from ..points.batches import nearest_point
 
-        point = nearest_point(variable.pyramid.storage, variable.name, x, y)
+        point = nearest_point(
+            variable.pyramid.storage, variable.name, *(_occupied(choice, x, y, level) or (x, y))
+        )
         if point is None:
             return None
         x, y, values = point.x, point.y, np.asarray(point.values)[channels]
@@ -83,6 +88,29 @@ def series(choice: Choice, along: int, x: float, y: float) -> Series | None:
     numbers = np.where(valid, shown(choice.mode, native.unpack(values)), np.nan)
     axis = channel_axes(variable)[along] if channels else None
     return Series(axis, np.atleast_1d(numbers).astype("float64"), x, y, origin)
+
+
+def _occupied(choice: Choice, x: float, y: float, level: int) -> tuple[float, float] | None:
+    """A position near (x, y) whose native cell has data, within that level's cell at (x, y)."""
+    arrays = [each for each in choice.variable.level_arrays if each.level.number <= level]
+    top, left = map(math.floor, arrays[-1].level.locate(x, y))
+    side = 1
+    for level_array in reversed(arrays):
+        if min(top, left) < 0:
+            return None
+        values = level_array.read(choice.channel, slice(top, top + side), slice(left, left + side))
+        filled = level_array.valid(values) & (
+            values != 0 if choice.variable.method == "count" else True
+        )
+        if not filled.any():
+            return None
+        cells = np.argwhere(filled) + np.array([top, left])
+        click = np.array(level_array.level.locate(x, y))
+        cell = cells[np.hypot(*(cells + 0.5 - click).T).argmin()]
+        (top, left), side = (2 * cell).tolist(), 2
+    row, col = click if (np.floor(click) == cell).all() else cell + 0.5
+    a, b, c, d, e, f = arrays[0].level.transform
+    return a * col + b * row + c, d * col + e * row + f
 
 
 def _cell(

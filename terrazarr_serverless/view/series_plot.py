@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 from bokeh.models import (
+    BasicTickFormatter,
     Column,
     ColumnDataSource,
     FixedTicker,
@@ -28,7 +29,7 @@ _TICKS = 7
 
 class SeriesPlot:
     def __init__(self) -> None:
-        self._source = ColumnDataSource({"x": [], "y": [], "label": []}, name="series")
+        self._source = ColumnDataSource({"x": [], "y": [], "label": [], "text": []}, name="series")
         self._plot = plot = Plot(
             name="series-plot",
             x_range=Range1d(),
@@ -39,7 +40,10 @@ class SeriesPlot:
             min_border_left=96,
             min_border_right=112,
         )
-        self._axis, values = LinearAxis(ticker=FixedTicker()), LinearAxis()
+        self._axis, values = (
+            LinearAxis(ticker=FixedTicker()),
+            LinearAxis(formatter=BasicTickFormatter(power_limit_high=9, power_limit_low=-5)),
+        )
         self._values = values
         values.ticker.desired_num_ticks = 4
         plot.add_layout(self._axis, "below")
@@ -49,8 +53,8 @@ class SeriesPlot:
         plot.add_glyph(self._source, Line(line_color=ACCENT, line_width=1.5))
         dots = plot.add_glyph(self._source, Scatter(size=6, fill_color=ACCENT, line_color="white"))
         # Bokeh escapes what a tooltip takes from a column.
-        plot.add_tools(HoverTool(renderers=[dots], tooltips="@label: @y", mode="vline"))
-        self._caption = text("series-caption", color=MUTED, font_size="12px", padding_left="96px")
+        plot.add_tools(HoverTool(renderers=[dots], tooltips="@label: @text", mode="vline"))
+        self._caption = text("series-caption", color=MUTED, font_size="12px", padding="0 16px")
         self.layout = Column(children=[self._caption, plot], sizing_mode="stretch_width", spacing=4)
         self.invite(False)
 
@@ -62,11 +66,11 @@ class SeriesPlot:
     def say(self, message: str) -> None:
         self._caption.text = message
         self._axis.major_label_text_alpha = self._values.major_label_text_alpha = 0
-        self._source.data = {"x": [], "y": [], "label": []}
+        self._source.data = {"x": [], "y": [], "label": [], "text": []}
 
     def show(self, series: Series, quantity: str) -> None:
         if (axis := series.axis) is None or axis.size == 1:
-            value = "nodata" if np.isnan(series.values[0]) else f"{series.values[0]:.7g}"
+            value = "nodata" if np.isnan(series.values[0]) else f"{series.values[0]:.9g}"
             self.say(f"{quantity}: {value}; {series.origin}")
             return
         positions = axis.positions
@@ -76,7 +80,12 @@ class SeriesPlot:
         self._axis.major_label_overrides = {
             float(positions[tick]): PlainText(text=axis.labels[tick][:24]) for tick in ticks
         }
-        self._source.data = {"x": positions, "y": series.values, "label": axis.labels}
+        self._source.data = {
+            "x": positions,
+            "y": series.values,
+            "label": axis.labels,
+            "text": [f"{value:.9g}" for value in series.values],
+        }
         known = series.values[np.isfinite(series.values)]
         self._plot.x_range.update(**_padded(positions, 0.02))
         self._plot.y_range.update(**_padded(known if known.size else np.zeros(1), 0.12))

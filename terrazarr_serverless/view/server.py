@@ -78,7 +78,7 @@ def serve(location: Location, port: int, ready: Callable[[str], None]) -> None:
         raise Refused(
             f"Port {port} cannot be used ({error.strerror}): give another --port, or none."
         ) from None
-    application = Application(FunctionHandler(lambda doc: Page(variables, cache).attach(doc)))
+    application = Application(FunctionHandler(lambda doc: Page(variables, cache, doc).attach()))
     with contextlib.suppress(KeyboardInterrupt):
         asyncio.run(_run(application, sockets, ready))
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bokeh.document import Document
-from bokeh.models import Div, Plot
+from bokeh.models import Div, NoOverlap, Plot
 
 from ..errors import TerrazarrError
 
@@ -44,6 +44,7 @@ def style_plot(plot: Plot) -> None:
             axis_line_color=None,
             minor_tick_line_color=None,
             major_tick_in=0,
+            major_label_policy=NoOverlap(min_distance=12),
             major_tick_line_color=LINE,
             major_label_text_color=MUTED,
             major_label_text_font=FONT,

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from selenium import webdriver
 from selenium.common.exceptions import TimeoutException
-from selenium.webdriver import ActionChains
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.ui import WebDriverWait
@@ -135,10 +135,42 @@ class Tab:
         pointer.move_to_location(start[0] + 6, start[1]).move_to_location(*end).pointer_up()
         actions.perform()
 
-    def reset(self):
-        self.run(
-            "return view('map').toolbar_panel.toolbar_view.tool_button_views.at(-1).el"
-        ).click()
+    def buttons(self):
+        return dict(
+            self.run(
+                "return view('map').toolbar_panel.toolbar_view.tool_button_views"
+                ".map(button => [button.model.tool.tool_name, button.el])"
+            )
+        )
+
+    def button(self, name):
+        self.buttons()[name].click()
+
+    def span(self):
+        return self.run("const x = model('map').x_range; return x.end - x.start")
+
+    def ramp(self):
+        return self.run("return [model('ramp').low, model('ramp').high]")
+
+    def bar_labels(self):
+        return self.run(
+            "const bar = [...Bokeh.index.all_views()].find(v => v.model.type == 'ColorBar');"
+            "const axis = bar._axis_view, ticks = axis.tick_coords.major[axis.dimension];"
+            "return axis.compute_labels(ticks).items.map(item => item.text)"
+        )
+
+    def type(self, name, text):
+        box = self.run("return view(arguments[0]).input_el", name)
+        box.send_keys(Keys.CONTROL, "a", Keys.NULL, text, Keys.ENTER)
+
+    def clipped(self, *names):
+        """Those of the parts that reach past the window, or hold more than they show."""
+        return self.run(
+            "return arguments[0].filter(name => { const el = view(name).el;"
+            "return el.getBoundingClientRect().right > innerWidth + 1"
+            "|| el.scrollWidth > el.clientWidth + 1 })",
+            names,
+        )
 
     def series(self):
         script = "return Array.from(model('series').data.y, y => isNaN(y) ? null : y)"

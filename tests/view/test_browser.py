@@ -7,19 +7,14 @@ import numpy as np
 import pytest
 from selenium.webdriver import Keys
 
-from tests.view.browser import Tab, chromium, serving
+from tests.s3_server import free_port
+from tests.view.browser import Tab, serving
 from tests.view.stores import centre, dataset, from_geotiff, pyramid, stored
 
 pytestmark = pytest.mark.tools
 
 BACKGROUND = (0xEC, 0xEF, 0xF1)
 DAYS = np.datetime64("2024-01-01", "ns") + np.arange(4) * np.timedelta64(12, "D")
-
-
-@pytest.fixture(scope="module")
-def driver():
-    with chromium() as driver:
-        yield driver
 
 
 def probed(tab, x, y, level):
@@ -50,7 +45,7 @@ def test_zoom_probe_series_and_slider_from_s3(driver, tmp_path, s3_server, bucke
         assert abs(row - 600) <= 4 and abs(col - 800) <= 4
         np.testing.assert_array_equal(tab.series(), values[:, row, col] * [1, 1, np.nan, 1])
 
-        while tab.run("const x = model('map').x_range; return x.end - x.start") > 1500:
+        while tab.span() > 1500:
             tab.wheel(*spot, 1)
         tab.expect("status", "level 0, native pixels")
         tab.point(*spot)
@@ -68,8 +63,67 @@ def test_zoom_probe_series_and_slider_from_s3(driver, tmp_path, s3_server, bucke
         west = tab.run("return model('image').data.x[0]")
         tab.drag(spot, centre(600, 780))
         tab.wait(lambda: tab.run("return model('image').data.x[0]") > west + 100)
-        tab.reset()
+        tab.button("Reset")
         tab.expect("status", f"level {level}, mean")
+
+        driver.get_log("browser")
+        whole = tab.span()
+        tab.button("Zoom Out")
+        tab.wait(lambda: tab.span() > 1.2 * whole)
+        tab.button("Zoom In")
+        tab.wait(lambda: tab.span() == pytest.approx(whole, rel=0.01))
+        for name in tab.buttons():
+            tab.button(name)
+        assert len(tab.buttons()) == 5
+        assert [line for line in driver.get_log("browser") if line["level"] == "SEVERE"] == []
+
+
+def test_choices_outlast_a_variable_a_reload_and_a_restart(driver, tmp_path):
+    rng = np.random.default_rng(0)
+    pressure = (("time", "y", "x"), rng.uniform(101324.9, 101325.1, (4, 40, 40)))
+    name = "surface_air_pressure_at_mean_sea_level_from_the_second_member_of_the_ensemble"
+    store = pyramid(tmp_path / "out.zarr", dataset({"a": pressure, name: pressure}, time=DAYS))
+    port, size = free_port(), driver.get_window_size()
+
+    def is_as_chosen(tab):
+        tab.expect("title", f"{name}, time = 2024-01-13")
+        tab.wait(lambda: tab.ramp() == [101325, 101325.05])
+        assert tab.span() == pytest.approx(span, rel=0.01)
+
+    driver.set_window_size(800, 700)
+    try:
+        with serving(store, "--no-open", "--port", port) as server:
+            tab = Tab(driver, server.url)
+            labels = tab.bar_labels()
+            assert len(set(labels)) == len(labels) > 2
+            assert all(re.fullmatch(r"10132[45](\.\d+)?", label) for label in labels)
+
+            tab.type("low", "500")
+            tab.type("high", "100")
+            tab.wait(lambda: tab.run("return model('range-problem').visible"))
+            tab.wait(lambda: tab.ramp()[0] > 101324)
+            tab.type("high", "101325.05")
+            tab.type("low", "101325")
+            tab.wait(lambda: not tab.run("return model('range-problem').visible"))
+            tab.press("channel-0", Keys.RIGHT)
+            tab.button("Zoom In")
+            tab.wait(lambda: re.search(r"at=\d", driver.current_url))
+            span = tab.span()
+            tab.select("variable", name)
+            is_as_chosen(tab)
+
+            tab.point(*centre(20, 20))
+            tab.expect("origin", "row 20")
+            assert tab.clipped("title", "status", "value", "origin", "map") == []
+        tab.wait(
+            lambda: "Reload" in tab.run("return document.getElementById('lost')?.innerText ?? ''")
+        )
+        with serving(store, "--no-open", "--port", port) as server:
+            is_as_chosen(Tab(driver, driver.current_url))
+            server.terminate()
+            assert "Traceback" not in server.stderr.read()
+    finally:
+        driver.set_window_size(**size)
 
 
 def test_a_colour_image_lies_where_it_should_and_damage_is_shown(driver, tmp_path):

@@ -201,6 +201,7 @@ function showVariable(variable, wanted) {
   const pickers = [...chosenLabels().keys()].map((name, dim) => {
     const axis = variable.axes[dim];
     const labels = labelsOf(axis);
+    if (labels.length < 2 && axis.dim === "band") return "";
     const hasSlider = labels.length > (axis.time ? 1 : 12);
     return picker(name, labels, state.channel[dim], hasSlider, (index) => {
       state.channel = state.channel.map((at, each) => (each === dim ? index : at));
@@ -215,7 +216,7 @@ function showVariable(variable, wanted) {
     if (!state.menu.isConnected) byId("pickers").append(state.menu);
   }
   for (const old of [...byId("pickers").children]) if (old !== state.menu) old.remove();
-  byId("pickers").append(...pickers);
+  byId("pickers").append(...pickers.filter(Boolean));
   const [rows, cols] = grid.shape.map((size) => size.toLocaleString("en"));
   byId("facts").textContent =
     `${cols} × ${rows} pixels of ${variable.levels[0].dtype}\n` +

@@ -1,0 +1,190 @@
+"""The files that `publish` writes, and the Python functions around it."""
+
+import io
+import json
+import re
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pyproj
+import pystac
+import pytest
+import xarray as xr
+from click.testing import CliRunner
+from PIL import Image
+from pystac.validation import JsonSchemaSTACValidator
+
+from terrazarr_serverless import Refused, open_pyramid, preview, publish, to_geozarr
+from terrazarr_serverless.cli import main
+from terrazarr_serverless.model.keys import PUBLISHED
+from terrazarr_serverless.options import Options
+from terrazarr_serverless.publish import after_run, before_run
+from terrazarr_serverless.published import is_ours
+from terrazarr_serverless.storage import Location
+from tests.harness import write_zarr
+from tests.view.stores import dataset, pyramid
+
+DAYS = np.array(["2024-01-01T12", "2024-01-02T12", "2024-01-03T12"], "datetime64[ns]")
+RAIN = np.arange(3 * 20 * 40, dtype="int16").reshape(3, 20, 40)
+PACKED = {"scale_factor": 0.5, "add_offset": 10.0, "_FillValue": -1, "units": "mm"}
+
+
+def rain(days=3):
+    return dataset({"rain": (("time", "y", "x"), RAIN[:days], PACKED)}, time=DAYS[:days])
+
+
+@pytest.fixture
+def store(tmp_path):
+    return pyramid(tmp_path / "rain.zarr", rain())
+
+
+def valid_item(store):
+    """Against the core, projection and datacube schemas. No package has that of raster 2.0."""
+    item = json.loads((store / "item.json").read_text())
+    validator = JsonSchemaSTACValidator()
+    projjson = Path(pyproj.datadir.get_data_dir(), "projjson.schema.json").read_text()
+    for version in ("0.4", "0.7"):
+        url = f"https://proj.org/schemas/v{version}/projjson.schema.json"
+        validator.schema_cache[url] = {**json.loads(projjson), "$id": url}
+    checked = [url for url in item["stac_extensions"] if "/raster/" not in url]
+    for url in checked:
+        name, version = url.split("/")[-3:-1]
+        file = resources.files("pystac.extensions") / "json-schema" / name / f"{version}.json"
+        validator.schema_cache[url] = json.loads(file.read_text())
+    assert len(validator.validate(item, pystac.STACObjectType.ITEM, "1.1.0", checked)) == 3
+    return item
+
+
+def test_the_command_writes_three_files_and_prints_the_address(store):
+    done = CliRunner().invoke(main, ["publish", str(store)])
+    assert done.stdout == f"{store.as_uri()}/index.html\n"
+    assert all(is_ours(Location.parse(store).open(), key) for key in PUBLISHED)
+    assert Image.open(store / "thumbnail.png").size == (512, 256)
+    page = (store / "index.html").read_text()
+    loaded = re.findall(r'(?:src|href)="https://[^>]+>', page)
+    assert len(loaded) == 5
+    assert all(re.search(r'@\d+\.\d+\.\d+/.* integrity="sha384-', tag) for tag in loaded)
+    assert str(store.parent) not in page + (store / "item.json").read_text()
+
+
+def test_the_item_says_what_the_store_holds(store):
+    publish(store, url="https://example.org/maps/rain.zarr/")
+    item = valid_item(store)
+    times = [item["properties"][f"{end}_datetime"] for end in ("start", "end")]
+    assert times == ["2024-01-01T12:00:00Z", "2024-01-03T12:00:00Z"]
+    assert item["bbox"] == pytest.approx([6.457, 45.123, 6.462, 45.125], abs=0.001)
+    asset = item["assets"]["data"]
+    assert asset["type"] == "application/vnd.zarr; version=3; profile=multiscales"
+    assert (asset["proj:code"], asset["proj:shape"]) == ("EPSG:32632", [20, 40])
+    (band,) = asset["bands"]
+    expected = {
+        "name": "rain",
+        "nodata": -1,
+        "raster:scale": 0.5,
+        "raster:offset": 10,
+        "unit": "mm",
+    }
+    assert expected.items() <= band.items()
+    assert band["statistics"]["maximum"] == RAIN.max()
+    links = {link["rel"]: link["href"] for link in item["links"]}
+    assert links["self"] == "https://example.org/maps/rain.zarr/item.json"
+    read = pystac.Item.from_file(store / "item.json")
+    assert Path(read.assets["data"].get_absolute_href()) == store
+    assert Path(read.get_single_link("store").get_absolute_href()) == store
+
+
+@pytest.mark.parametrize(
+    ("crs", "x", "sides", "shape"),
+    [
+        ("EPSG:4326", [179, 181], [178, -178], "MultiPolygon"),
+        ("EPSG:4326", [90, 270], [-180, 180], "Polygon"),
+        ("EPSG:4326", [201, 203], [-160, -156], "Polygon"),
+        ("+proj=laea +lat_0=0 +lon_0=34 +datum=WGS84", [0, 1], [34, 34], "Polygon"),
+        ("none", [0, 1], [], None),
+    ],
+)
+def test_footprints(tmp_path, crs, x, sides, shape):
+    data = xr.Dataset({"a": (("y", "x"), np.full((2, 2), np.nan))}, {"x": x, "y": [1.0, 0]})
+    publish(store := pyramid(tmp_path / "out.zarr", data, crs=crs), date="2020-05-01")
+    item = valid_item(store)
+    assert item.get("bbox", [])[::2] == pytest.approx(sides, abs=0.001)
+    assert (item["geometry"] or {}).get("type") == shape
+    assert item["properties"]["datetime"] == "2020-05-01T00:00:00Z"
+
+
+@pytest.mark.parametrize("key", PUBLISHED)
+def test_a_file_of_the_users_own_is_never_replaced(store, key):
+    (store / key).write_text("mine")
+    with pytest.raises(Refused, match=f"{key} was not written by"):
+        publish(store)
+    with pytest.raises(Refused, match=f"{key} was not written by"):
+        before_run(Location.parse(store), Options(publish=True))
+    assert [name for name in PUBLISHED if (store / name).exists()] == [key]
+    assert (store / key).read_text() == "mine"
+
+
+def test_an_edited_file_is_kept_and_the_others_are_refreshed(store, caplog):
+    publish(store)
+    edited = (store / "item.json").read_text().replace('"title"', '"license": "MIT", "title"', 1)
+    (store / "item.json").write_text(edited)
+    publish(store, title="Wet")
+    assert (store / "item.json").read_text() == edited
+    assert "item.json is your own, or was edited" in caplog.text
+    assert "<title>Wet</title>" in (store / "index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"variable": "snow"}, "no variable snow"),
+        ({"colormap": "plaid"}, "no colour map"),
+        ({"date": "spring"}, "is no date"),
+        ({"url": "example.org/maps"}, "no folder on the web"),
+        ({"libraries": "no-such-folder"}, "npm install ol@"),
+    ],
+)
+def test_a_bad_choice_writes_nothing(store, given, cause):
+    with pytest.raises(Refused, match=cause):
+        publish(store, **given)
+    assert not any((store / name).exists() for name in PUBLISHED)
+
+
+def test_a_new_edition_is_published_as_its_base_was(store, tmp_path):
+    new = Location.parse(tmp_path / "v2.zarr")
+    assert before_run(new, Options(base=store)) is None
+    publish(store, title="Wet", url="https://example.org/rain.zarr")
+    settings = before_run(new, Options(base=store))
+    pyramid(new.url, rain())
+    assert after_run(new, settings) == "https://example.org/v2.zarr/index.html"
+    assert valid_item(Path(new.url))["properties"]["title"] == "Wet"
+
+
+def test_python_publishes_and_an_update_refreshes(tmp_path):
+    source, out, steps = tmp_path / "in.zarr", tmp_path / "out.zarr", []
+    rain(2).to_zarr(source, consolidated=False)
+    options = {"crs": "EPSG:32632", "update": True, "workers": 1}
+    tree = to_geozarr(source, out, publish=True, progress=steps.append, **options)
+    assert tree.encoding["page"] == f"{out.as_uri()}/index.html"
+    assert steps[-1].done == steps[-1].total > 0
+    publish(tree, title="Wet")
+    rain(3).to_zarr(source, mode="w", consolidated=False)
+    to_geozarr(source, out, **options)
+    properties = valid_item(out)["properties"]
+    assert (properties["title"], properties["end_datetime"]) == ("Wet", "2024-01-03T12:00:00Z")
+    assert "2024-01-03T12:00" in (out / "index.html").read_text()
+
+
+def test_open_pyramid_and_preview(store, tmp_path, s3_server, bucket):
+    tree = open_pyramid(
+        s3_server.put(store, f"{bucket}/rain.zarr"), endpoint_url=s3_server.endpoint
+    )
+    np.testing.assert_array_equal(tree["0"]["rain"], RAIN * 0.5 + 10)
+    picture = tree.terrazarr.preview(channel={"time": "2024-01-02"})._repr_png_()
+    assert Image.open(io.BytesIO(picture)).width > 960
+    assert picture == preview(store, channel={"time": 1}).png != preview(store).png
+    assert publish(tree) == f"{s3_server.endpoint}/{bucket[5:]}/rain.zarr/index.html"
+    with pytest.raises(Refused, match="no GeoZarr pyramid"):
+        open_pyramid(write_zarr(tmp_path / "plain.zarr", np.ones((2, 2))))
+    with pytest.raises(Refused, match="no stored pyramid"):
+        preview(rain())
