@@ -150,8 +150,8 @@ def open_pyramid(url: str | os.PathLike[str], **storage_options: Any) -> xr.Data
     from .inspect.opening import open_pyramids
 
     location = _location_of(url, storage_options)
-    open_pyramids(location)
-    return open_tree(location)
+    variable = next(iter(open_pyramids(location)[0].variables.values()))
+    return open_tree(location, variable.native.array.metadata.zarr_format)
 
 
 def publish(
@@ -232,22 +232,25 @@ def _location_of(store: Any, given: dict[str, Any]) -> Location:
     return Location.parse(store, options.storage_options("output"))
 
 
-def open_tree(location: Location) -> xr.DataTree:
+def open_tree(location: Location, zarr_format: int = 3) -> xr.DataTree:
     """A finished pyramid, with no pixel read."""
-    tree = _read_tree(location)
+    tree = _read_tree(location, zarr_format)
     tree.encoding[_LOCATION] = location
     return tree
 
 
-def _read_tree(location: Location) -> xr.DataTree:
+def _read_tree(location: Location, zarr_format: int) -> xr.DataTree:
     import xarray as xr
     from zarr.storage import LocalStore
 
-    from .storage.zarr_store import PortableStore
+    from .inspect.public import PortablePublicStore
 
     is_local = location.scheme == "file"
-    store: Any = LocalStore(location.url, read_only=True) if is_local else PortableStore(location)
-    opened = functools.partial(xr.open_groups, store, engine="zarr")
+    store: Any = (
+        LocalStore(location.url, read_only=True) if is_local else PortablePublicStore(location)
+    )
+    # Unless told the format, zarr asks for the other's files too, which a bucket may refuse.
+    opened = functools.partial(xr.open_groups, store, engine="zarr", zarr_format=zarr_format)
     try:
         groups = opened()
     except ValueError as error:

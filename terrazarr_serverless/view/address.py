@@ -7,21 +7,31 @@ from typing import Any
 from urllib.parse import urlencode
 
 from bokeh.document import Document
-from bokeh.models import CustomJS
 
 from .widgets import ALERT, FONT, text
 
-_LOST = f"""
-const notice = Object.assign(document.createElement("div"), {{id: "lost", role: "alert"}});
-notice.style.cssText = "position: fixed; inset: 0; z-index: 9999; display: grid; " +
-    "place-content: center; background: #ffffffe0; color: {ALERT}; font: 18px {FONT}";
-notice.textContent = "The connection to `view` is lost. Reload the page: it keeps your choices.";
-if (!document.getElementById("lost")) document.body.append(notice);
+# A CustomJS would need `eval`, which the page's security policy forbids.
+SCRIPT = f"""
+<div id="lost" role="alert" style="display: none; position: fixed; inset: 0; z-index: 9999;
+    place-content: center; background: #ffffffe0; color: {ALERT}; font: 18px {FONT}">
+  The connection to the viewer is lost. Reload the page: it keeps your choices.
+</div>
+<script>
+const waiting = setInterval(() => {{
+  const page = window.Bokeh?.documents[0], address = page?.get_model_by_name("address");
+  if (!address) return;
+  clearInterval(waiting);
+  const save = () => address.text && history.replaceState(null, "", "?" + address.text);
+  address.properties.text.change.connect(save);
+  save();
+  page.on_event("connection_lost", () => document.getElementById("lost").style.display = "grid");
+}}, 50);
+</script>
 """
 
 
 class Address:
-    """`saved` is the query with which the page was opened. `model` must be put in the layout."""
+    """`saved` is the query with which the page was opened. The page needs `model` and SCRIPT."""
 
     def __init__(self, document: Document) -> None:
         context: Any = document.session_context
@@ -29,12 +39,9 @@ class Address:
         self.saved = {key: values[0].decode(errors="replace") for key, values in arguments.items()}
         self.model = text("address")
         self.model.visible = False
-        replace = CustomJS(code="history.replaceState(null, '', '?' + cb_obj.text)")
-        self.model.js_on_change("text", replace)
         # Changes made while the socket is down are lost, so menus and map would disagree after it.
         document.config.reconnect_session = False
         document.config.notify_connection_status = False
-        document.js_on_event("connection_lost", CustomJS(code=_LOST))
 
     def save(self, query: Mapping[str, str]) -> None:
         self.model.text = urlencode(query)

@@ -15,9 +15,9 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from ..errors import Missing
+from ..inspect.public import PublicStore
 from ..inspect.pyramid import Channel, LevelArray
 from ..storage import Storage
-from ..storage.zarr_store import ZarrStore
 
 CACHE_BYTES = 256 * 2**20
 _INDEX_BYTES = 32 * 2**20
@@ -150,7 +150,7 @@ class ChunkCache:
         return chunk
 
 
-class IndexCachingStore(ZarrStore):
+class IndexCachingStore(PublicStore):
     """zarr-python asks for a shard's index with each chunk, which would double the requests.
 
     Every call comes from zarr's one event loop, so there is no lock.

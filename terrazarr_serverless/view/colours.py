@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import colorsys
+import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -136,13 +137,21 @@ def class_colour(value: int, own: dict[str, list[int]], listed: list[Any]) -> Co
     if str(value) in own:
         return (*own[str(value)], 255)[:4]
     # Values that are not listed come after those that are.
-    place = listed.index(value) if value in listed else len(listed) + value % 2**16
-    if place >= 20:
-        # Steps of the golden ratio never come back to a hue, and keep neighbours far apart.
-        shade = ((0.9, 0.55), (0.45, 0.95), (1.0, 0.9), (0.4, 0.5))[place % 4]
-        return (
-            *(round(255 * part) for part in colorsys.hsv_to_rgb(place * 0.618034 % 1, *shade)),
-            255,
-        )
-    # tab20 holds a dark and a light shade of each hue in turn: use the dark ones first.
-    return tuple(map(int, matplotlib.colormaps["tab20"](place % 10 * 2 + place // 10, bytes=True)))
+    place = listed.index(value) if value in listed else len(listed) + value
+    colours = _distinct_colours()
+    return (*colours[place % len(colours)], 255)
+
+
+@functools.cache
+def _distinct_colours(count: int = 256) -> list[list[int]]:
+    """matplotlib's ten, and then each time the colour that is farthest from all before it."""
+    chosen = matplotlib.colormaps["tab10"](np.arange(10), bytes=True)[:, :3].astype(int)
+    candidates = np.array(list(itertools.product(range(20, 241, 20), repeat=3)))
+    # Near white, a class would look like the background.
+    candidates = candidates[candidates.min(axis=1) < 200]
+    gaps = np.linalg.norm(candidates[:, None] - chosen, axis=-1).min(axis=1)
+    colours = chosen.tolist()
+    while len(colours) < count:
+        colours.append(candidates[gaps.argmax()].tolist())
+        gaps = np.minimum(gaps, np.linalg.norm(candidates - colours[-1], axis=-1))
+    return colours

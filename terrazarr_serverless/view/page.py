@@ -17,7 +17,7 @@ from bokeh.models import Column, Div, Row
 from ..inspect.pyramid import PyramidVariable
 from ..inspect.statistics import summarise
 from . import captions
-from .address import Address
+from .address import SCRIPT, Address
 from .choice import Choice
 from .chunks import ChunkCache
 from .colours import LEGEND_ENTRIES, Picture, paint
@@ -30,7 +30,8 @@ from .widgets import ALERT, FONT, LINE, MUTED, Latest, text
 
 _SETTLE_MS = 40
 _CAPTION = {"min_height": "20px", "line_height": "20px", "flex": "0 1 auto", "max_width": "100%"}
-_TEMPLATE = """{% block preamble %}<link rel="icon" href="data:,">{% endblock %}"""
+_TEMPLATE = """{% block preamble %}<link rel="icon" href="data:,">{% endblock %}
+{% block contents %}{{ super() }}{{ script | safe }}{% endblock %}"""
 
 
 class Page:
@@ -89,6 +90,7 @@ class Page:
             styles={"padding": "14px 0 8px", "min-width": "0", "overflow": "hidden"},
         )
         document.title, document.template = name, _TEMPLATE
+        document.template_variables["script"] = SCRIPT
         document.add_root(Row(children=[panel, scene], sizing_mode="stretch_both"))
         self._chosen()
 

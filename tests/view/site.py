@@ -45,7 +45,7 @@ class Visitor:
 
     def wait(self, condition):
         try:
-            return WebDriverWait(self.driver, 60, 0.02).until(lambda _: condition())
+            return WebDriverWait(self.driver, 45, 0.02).until(lambda _: condition())
         except TimeoutException:
             shown = [self.text(name) for name in ("problem", "value", "place")]
             raise AssertionError(f"{shown}; {self.driver.get_log('browser')}") from None

@@ -115,9 +115,7 @@ def test_choices_outlast_a_variable_a_reload_and_a_restart(driver, tmp_path):
             tab.point(*centre(20, 20))
             tab.expect("origin", "row 20")
             assert tab.clipped("title", "status", "value", "origin", "map") == []
-        tab.wait(
-            lambda: "Reload" in tab.run("return document.getElementById('lost')?.innerText ?? ''")
-        )
+        tab.wait(lambda: "Reload" in driver.find_element("id", "lost").text)
         with serving(store, "--no-open", "--port", port) as server:
             is_as_chosen(Tab(driver, driver.current_url))
             server.terminate()

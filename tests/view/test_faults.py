@@ -56,7 +56,7 @@ def test_a_click_on_a_coarse_cell_finds_a_point_of_that_cell(tmp_path):
 def test_forty_classes_have_distinct_colours(listed):
     colours = np.array([class_colour(value, {}, listed)[:3] for value in listed or range(40)])
     distances = np.linalg.norm(colours[:, None] - colours, axis=-1)
-    assert distances[np.triu_indices(40, 1)].min() > 15
+    assert distances[np.triu_indices(40, 1)].min() > 40
 
 
 def test_a_period_names_the_one_channel_in_it(tmp_path):

@@ -119,7 +119,9 @@ def test_true_colour_with_alpha_on_a_phone(driver, put, tmp_path):
     driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
     try:
         page = Visitor(driver, url)
-        corners = [oblong * (col, row) for row in (18.5, 21.5) for col in (18.5, 21.5)]
+        corners = [
+            (WEST + 10 * col, NORTH - 7 * row) for row in (18.5, 21.5) for col in (18.5, 21.5)
+        ]
         assert page.colours(*corners) == [(200, 0, 0), (0, 150, 0), (0, 0, 0), BACKGROUND]
         assert page.run("return document.documentElement.scrollWidth") == 360
         assert page.run("return geozarrMap.getSize()[1]") > 400

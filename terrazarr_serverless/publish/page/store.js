@@ -21,6 +21,7 @@ const NO_LIBRARY =
 const CACHE_BYTES = 128 * 2 ** 20;
 
 let home = new URL(".", location.href).href;
+let lacksRange = false;
 
 const fromHex = (text) => Uint8Array.from(text.match(/../g) ?? [], (pair) => parseInt(pair, 16));
 
@@ -67,11 +68,14 @@ const absentStatus = () => cached("absent", 0, async () => (await request("0/abs
 
 // An object's bytes and ETag, or null if there is none.
 async function read(key, range, fresh) {
+  // The browser's cache would answer the next ranges itself, after fetching whole shards.
+  if (range && lacksRange) throw new Error(NO_RANGE);
   const response = await request(key, range, fresh);
   const { status } = response;
   if (status === 404 || (status === 403 && (await absentStatus()) === 403)) return null;
   if (!response.ok) throw new Error(`The server answered ${status} for ${key}.`);
   if (range && status !== 206) {
+    lacksRange = true;
     response.body?.cancel();
     throw new Error(NO_RANGE);
   }

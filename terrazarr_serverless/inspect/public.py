@@ -1,0 +1,39 @@
+"""Reading a store that anyone may read and nobody may list."""
+
+from __future__ import annotations
+
+from zarr.abc.store import ByteRequest
+from zarr.core.buffer import Buffer, BufferPrototype
+
+from ..errors import Denied
+from ..storage.zarr_store import PortableStore, ZarrStore
+
+
+class PublicStore(ZarrStore):
+    """S3 refuses a request for an absent object unless the caller may list, and empty shards are
+    absent. So a refused shard is empty if its array is readable and a made-up key is refused too.
+    """
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer | None:
+        try:
+            return await super().get(key, prototype, byte_range)
+        except Denied:
+            array, is_chunk, _ = key.rpartition("/c/")
+            if not (is_chunk and await self._hides_absence(array)):
+                raise
+            return None
+
+    async def _hides_absence(self, array: str) -> bool:
+        if not await self.exists(f"{array}/zarr.json"):
+            return False
+        try:
+            await self.exists(f"{array}/c/absent")
+        except Denied:
+            return True
+        return False
+
+
+class PortablePublicStore(PublicStore, PortableStore):
+    """For a tree that dask may send to other processes."""
