@@ -7,7 +7,7 @@ import io
 import logging
 import os
 import posixpath
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from .view import require
 if TYPE_CHECKING:
     import datetime
 
+    import pandas as pd
     import xarray as xr
     from zarr.codecs import BloscCodec
 
@@ -128,7 +129,7 @@ def _is_tree(data: Any) -> bool:
 
 
 def points_to_geozarr(
-    data: xr.Dataset | str | os.PathLike[str],
+    data: pd.DataFrame | xr.Dataset | str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str],
     *,
     resolution: float,
@@ -136,9 +137,14 @@ def points_to_geozarr(
 ) -> xr.DataTree:
     """Grid points into cells of `resolution`, and write their pyramid as `to_geozarr` does.
 
-    `data` has `x` and `y` along a dimension of points. `method` is "first" or "mean".
+    `data` is a DataFrame, a Dataset with `x` and `y` along a dimension of points, or the paths of
+    CSV, Parquet, GeoParquet, LAS, LAZ or zarr files. `method` is "first", "mean", "min", "max",
+    "sum" or "count".
     """
-    return to_geozarr(data, output, resolution=resolution, **options)
+    from .points.detect import Points
+
+    points: Any = Points(data)
+    return to_geozarr(points, output, resolution=resolution, **options)
 
 
 def open_pyramid(url: str | os.PathLike[str], **storage_options: Any) -> xr.DataTree:

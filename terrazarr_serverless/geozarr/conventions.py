@@ -139,6 +139,24 @@ class Georeference:
             attrs |= tiles
         return attrs
 
+    def tile_attrs(
+        self, name: str, corner: tuple[float, float], cell_size: float, tile: int
+    ) -> Attrs:
+        """Where the chunks lie in a well-known tile matrix set, whose zoom 0 has `cell_size`.
+
+        `tile_matrix_set` cannot say so: readers take its ids for the levels' names, and its origin
+        for the arrays' corner.
+        """
+        levels = {}
+        for level in range(len(self.levels)):
+            a, _, c, _, _, f = self.transform(level)
+            levels[str(level)] = {
+                "zoom": round(math.log2(cell_size / a)),
+                "column": round((c - corner[0]) / (a * tile)),
+                "row": round((corner[1] - f) / (a * tile)),
+            }
+        return {"terrazarr:tiles": {"tile_matrix_set": name, "levels": levels}}
+
     def _entry(self, level: int, ranks: set[int]) -> Attrs:
         # GDAL drops the overviews unless the scale has the arrays' rank.
         relative: Attrs = {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+
 from zarr.abc.store import ByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
@@ -14,6 +16,8 @@ class PublicStore(ZarrStore):
     absent. So a refused shard is empty if its array is readable and a made-up key is refused too.
     """
 
+    _has_warned = False
+
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
@@ -23,7 +27,13 @@ class PublicStore(ZarrStore):
             array, is_chunk, _ = key.rpartition("/c/")
             if not (is_chunk and await self._hides_absence(array)):
                 raise
-            return None
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger(__name__).warning(
+                f"{self.storage.url} refuses absent objects as it does forbidden ones, so the "
+                "shards that it refuses are read as empty."
+            )
+        return None
 
     async def _hides_absence(self, array: str) -> bool:
         if not await self.exists(f"{array}/zarr.json"):

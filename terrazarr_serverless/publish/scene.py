@@ -119,7 +119,7 @@ def _classes(look: Choice) -> list[tuple[int, str, tuple[int, ...]]]:
 def _level(variable: PyramidVariable, level_array: LevelArray) -> Json:
     array = level_array.array
     metadata: Json = array.metadata.to_dict()
-    codecs = metadata.get("codecs", ())
+    codecs: Any = metadata.get("codecs", ())
     is_sharded = bool(codecs) and codecs[0]["name"] == "sharding_indexed"
     sharding = codecs[0]["configuration"] if is_sharded else {}
     codecs = sharding.get("codecs", codecs)

@@ -69,9 +69,9 @@ def series(choice: Choice, along: int, x: float, y: float, level: int = 0) -> Se
     if "terrazarr:points" in variable.pyramid.attrs:
         from ..points.batches import nearest_point
 
-        point = nearest_point(
-            variable.pyramid.storage, variable.name, *(_occupied(choice, x, y, level) or (x, y))
-        )
+        within = _occupied(choice, x, y, level)
+        storage, reach = variable.pyramid.storage, 0 if within else 1
+        point = nearest_point(storage, variable.name, *(within or (x, y)), reach)
         if point is None:
             return None
         x, y, values = point.x, point.y, np.asarray(point.values)[channels]

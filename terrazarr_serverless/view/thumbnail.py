@@ -18,7 +18,7 @@ SIDE = 512
 
 
 def thumbnail(
-    variable: PyramidVariable, colormap: str | None = None, software: str | None = None
+    variable: PyramidVariable, colormap: str | None = None, software: str = ""
 ) -> bytes:
     """A PNG that is clear where there is no data."""
     viewport = Viewport.whole(variable, SIDE)

@@ -1,9 +1,13 @@
 """A public bucket on MinIO with the page's libraries from npm, and a visitor to a published map."""
 
+import contextlib
+import functools
+import http.server
 import io
 import json
 import shutil
 import subprocess
+import threading
 
 from PIL import Image
 from selenium.common.exceptions import TimeoutException
@@ -31,6 +35,18 @@ def make_public(client, bucket, store="*.zarr"):
     rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:GetObject", "Resource": resources}
     policy = {"Version": "2012-10-17", "Statement": [rule]}
     client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
+
+
+@contextlib.contextmanager
+def plain_server(folder, kind=http.server.SimpleHTTPRequestHandler):
+    """Python's own, which knows neither Range nor CORS."""
+    handler = functools.partial(kind, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 class Visitor:
@@ -80,7 +96,7 @@ class Visitor:
         return self.run(
             "const box = geozarrMap.getViewport().getBoundingClientRect();"
             "const [x, y] = geozarrMap.getPixelFromCoordinate(arguments[0]);"
-            "return [box.left + x, box.top + y].map(Math.floor)",
+            "return [box.left + x, box.top + y].map(Math.round)",
             position,
         )
 

@@ -1,5 +1,6 @@
 """The files that `publish` writes, and the Python functions around it."""
 
+import http.server
 import io
 import json
 import re
@@ -7,22 +8,36 @@ from importlib import resources
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyproj
 import pystac
 import pytest
 import xarray as xr
 from click.testing import CliRunner
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
 from PIL import Image
 from pystac.validation import JsonSchemaSTACValidator
 
-from terrazarr_serverless import Refused, open_pyramid, preview, publish, to_geozarr
+from terrazarr_serverless import (
+    Refused,
+    open_pyramid,
+    points_to_geozarr,
+    preview,
+    publish,
+    to_geozarr,
+)
 from terrazarr_serverless.cli import main
+from terrazarr_serverless.driver.execution import Step
+from terrazarr_serverless.errors import Denied
 from terrazarr_serverless.model.keys import PUBLISHED
+from terrazarr_serverless.notebook import notebook_progress
 from terrazarr_serverless.options import Options
 from terrazarr_serverless.publish import after_run, before_run
 from terrazarr_serverless.published import is_ours
 from terrazarr_serverless.storage import Location
 from tests.harness import write_zarr
+from tests.view.site import plain_server
 from tests.view.stores import dataset, pyramid
 
 DAYS = np.array(["2024-01-01T12", "2024-01-02T12", "2024-01-03T12"], "datetime64[ns]")
@@ -188,3 +203,56 @@ def test_open_pyramid_and_preview(store, tmp_path, s3_server, bucket):
         open_pyramid(write_zarr(tmp_path / "plain.zarr", np.ones((2, 2))))
     with pytest.raises(Refused, match="no stored pyramid"):
         preview(rain())
+
+
+def test_a_sparse_store_opens_where_absent_objects_are_refused(tmp_path):
+    values = np.zeros((128, 128), "uint8")
+    values[:64] = 5
+    pyramid(
+        tmp_path / "out.zarr", dataset({"data": (("y", "x"), values)}), nodata=0, sharding=False
+    )
+
+    class Unlisted(http.server.SimpleHTTPRequestHandler):
+        """As S3 to those who may not list."""
+
+        absent = 403
+
+        def send_error(self, *_):
+            super().send_error(self.absent)
+
+        def send_head(self):
+            if "_terrazarr" in self.path or self.path.endswith(forbidden):
+                return super().send_error(403)
+            return super().send_head()
+
+    forbidden = ()
+    with plain_server(tmp_path, Unlisted) as site:
+        data = open_pyramid(f"{site}/out.zarr")["0"]["data"]
+        np.testing.assert_array_equal(data.compute().fillna(0), values)
+        Unlisted.absent, forbidden = 404, ("data/c/0/0",)
+        with pytest.raises(Denied):
+            open_pyramid(f"{site}/out.zarr")["0"]["data"].load()
+
+
+def test_a_notebook_shows_progress(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    shell = InteractiveShell.instance()
+    try:
+        assert notebook_progress() is None
+        shell.kernel = object()
+        with capture_output() as captured:
+            show = notebook_progress()
+            for done in (0, 4):
+                show(Step("<levels>", done, 4, done * 10**6))
+    finally:
+        InteractiveShell.clear_instance()
+    last = captured.outputs[-1].data["text/html"]
+    assert 'value="4" max="4"' in last and "&lt;levels&gt;: 4 of 4, 4.0 million pixels" in last
+
+
+def test_points_from_a_data_frame(tmp_path, store):
+    frame = pd.DataFrame({"x": [0.5, 1.5], "y": [0.5, 0.5], "depth": [3.0, 4.0]})
+    tree = points_to_geozarr(frame, tmp_path / "p.zarr", resolution=1, crs="EPSG:32632", workers=1)
+    assert tree["0"]["depth"].values.tolist() == [[3, 4]]
+    with pytest.raises(Refused):
+        points_to_geozarr(store, tmp_path / "q.zarr", resolution=1)

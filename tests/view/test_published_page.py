@@ -1,10 +1,6 @@
 """The published page in Chromium, from a public bucket on MinIO, with no other host."""
 
-import contextlib
-import functools
-import http.server
 import shutil
-import threading
 
 import matplotlib
 import numpy as np
@@ -16,7 +12,7 @@ from zarr.codecs import GzipCodec, ZstdCodec
 
 from terrazarr_serverless import Refused, open_pyramid, publish
 from tests.s3_server import S3Server
-from tests.view.site import Visitor, make_public, npm_packages
+from tests.view.site import Visitor, make_public, npm_packages, plain_server
 from tests.view.stores import NORTH, WEST, centre, dataset, from_geotiff, pyramid, stored
 
 pytestmark = pytest.mark.tools
@@ -50,16 +46,6 @@ def put(minio, packages, request):
     return put
 
 
-@contextlib.contextmanager
-def plain_server(folder):
-    """Python's own, which knows neither Range nor CORS."""
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 def test_a_packed_time_series(driver, put, tmp_path):
     values = np.random.default_rng(0).integers(0, 1000, (3, 301, 401), "int16")
     values[:, :128, :128] = -1
@@ -78,7 +64,7 @@ def test_a_packed_time_series(driver, put, tmp_path):
     )
 
     page, spot = Visitor(driver, url), centre(70, 95, 2)
-    page.look(spot, 40)
+    page.look(spot, 32)
     coarse = stored(store, "2/air")[0, 70, 95] / 4 + 101000
     assert page.value(spot, "level 2, mean; row 70, column 95") == f"{coarse:.8g} Pa"
     assert page.value(centre(10, 10, 2), "row 10, column 10") == "no data"
