@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import logging
+import re
 
 from zarr.abc.store import ByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from ..errors import Denied
 from ..storage.zarr_store import PortableStore, ZarrStore
+
+
+def array_of(key: str) -> str | None:
+    """The array's path, if the key is that of a zarr v3 chunk or shard."""
+    found = re.fullmatch(r"(.+)/c([/.]\d+)*", key)
+    return found[1] if found else None
 
 
 class PublicStore(ZarrStore):
@@ -24,8 +31,8 @@ class PublicStore(ZarrStore):
         try:
             return await super().get(key, prototype, byte_range)
         except Denied:
-            array, is_chunk, _ = key.rpartition("/c/")
-            if not (is_chunk and await self._hides_absence(array)):
+            array = array_of(key)
+            if not (array and await self._hides_absence(array)):
                 raise
         if not self._has_warned:
             self._has_warned = True

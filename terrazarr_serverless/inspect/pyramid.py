@@ -165,10 +165,6 @@ class PyramidVariable:
         return f"{self.pyramid.path}/{self.name}".lstrip("/")
 
     @property
-    def layers(self) -> tuple[LevelArray, ...]:
-        return self.level_arrays
-
-    @property
     def native(self) -> LevelArray:
         return self.level_arrays[0]
 

@@ -145,7 +145,11 @@ def _band(variable: PyramidVariable) -> Json:
     names = {"minimum": "min", "maximum": "max", "mean": "mean", "stddev": "std"}
     figures = {name: stats.get(key) for name, key in names.items()}
     band["statistics"] = {
-        **{name: n for name, n in figures.items() if isinstance(n, int | float) and math.isfinite(n)},
+        **{
+            name: n
+            for name, n in figures.items()
+            if isinstance(n, int | float) and math.isfinite(n)
+        },
         "count": stats["count"],
     }
     return band

@@ -15,7 +15,7 @@ from zarr.abc.store import ByteRequest, RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from ..errors import Missing
-from ..inspect.public import PublicStore
+from ..inspect.public import PublicStore, array_of
 from ..inspect.pyramid import Channel, LevelArray
 from ..storage import Storage
 
@@ -185,8 +185,9 @@ class IndexCachingStore(PublicStore):
         found = await super().get(key, prototype, byte_range)
         name = key.rpartition("/")[2]
         if found is None and not name.startswith((".z", "zarr.json")):
-            array, is_v3, _ = key.rpartition("/c/")
-            proofs = [f"{array}/zarr.json"] if is_v3 else ["zarr.json", ".zgroup"]
+            proofs = (
+                [f"{array}/zarr.json"] if (array := array_of(key)) else ["zarr.json", ".zgroup"]
+            )
             is_indexed = isinstance(byte_range, RangeByteRequest)
             if is_indexed or not any([await self.exists(proof) for proof in proofs]):
                 raise Missing(

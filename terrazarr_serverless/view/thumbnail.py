@@ -17,9 +17,7 @@ from .frame import MOST_CELLS, Viewport, read_frame, sight
 SIDE = 512
 
 
-def thumbnail(
-    variable: PyramidVariable, colormap: str | None = None, software: str = ""
-) -> bytes:
+def thumbnail(variable: PyramidVariable, colormap: str | None = None, software: str = "") -> bytes:
     """A PNG that is clear where there is no data."""
     viewport = Viewport.whole(variable, SIDE)
     seen = sight(variable, viewport)
