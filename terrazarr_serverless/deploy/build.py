@@ -115,5 +115,5 @@ def _pack(root: Path, output: Path) -> int:
             entry = zipfile.ZipInfo(path.relative_to(root).as_posix())
             # Lambda runs the code as another user than the files' owner.
             entry.create_system, entry.external_attr = 3, 0o100644 << 16
-            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+            archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED, compresslevel=1)
     return size

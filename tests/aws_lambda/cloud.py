@@ -14,7 +14,7 @@ import yaml
 
 from tests.aws_lambda import stand_in
 from tests.aws_lambda.s3_proxy import S3Proxy
-from tests.aws_lambda.sandbox import GUARD
+from tests.aws_lambda.sandbox import GUARDED_PATH
 
 COMMAND = (sys.executable, "-m", "terrazarr_serverless")
 SMALL_SHARDS = ("--chunk-size", "64", "--shard-size", "128", "--window-shards", "2")
@@ -75,7 +75,7 @@ class Cloud:
             "AWS_ENDPOINT_URL_S3": self.driver_proxy.url,
             "AWS_ENDPOINT_URL_LAMBDA": self.function.url,
             "AWS_CA_BUNDLE": str(self.function.certificate),
-            "PYTHONPATH": str(GUARD),
+            "PYTHONPATH": GUARDED_PATH,
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
             "TMPDIR": str(folder),

@@ -18,6 +18,8 @@ from tests.aws_lambda.serving import Server
 
 HANDLER = "terrazarr_serverless.runtime.entry.lambda_handler"
 GUARD = Path(__file__).with_name("guard")
+GUARDED_PATH = os.pathsep.join(map(str, (GUARD, Path(__file__).parents[2])))
+"""The PYTHONPATH of a process that runs this checkout, whichever one is installed."""
 _RUNTIME_CLIENT = ("awslambdaric", "runtime_client", "simplejson", "snapshot_restore_py")
 _INIT_SECONDS = 120
 

@@ -12,7 +12,7 @@ import pytest
 from lithops.serverless.backends.k8s.config import JOB_DEFAULT
 
 from terrazarr_serverless.worker.probe import PYTHON
-from tests.aws_lambda.sandbox import GUARD
+from tests.aws_lambda.sandbox import GUARDED_PATH
 from tests.aws_lambda.serving import Server
 
 DOCKERFILE = (Path(__file__).parents[2] / "Dockerfile").read_text()
@@ -28,7 +28,7 @@ def entry_point(tmp_path):
 
 
 def environment(**more):
-    return os.environ | {"PYTHONPATH": str(GUARD)} | more
+    return os.environ | {"PYTHONPATH": GUARDED_PATH} | more
 
 
 def test_batch_and_kubernetes(entry_point, s3_server, bucket):

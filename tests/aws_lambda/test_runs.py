@@ -9,11 +9,13 @@ import time
 
 import numpy as np
 import pytest
+import rasterio
 import xarray as xr
 
 from tests.aws_lambda import faults
-from tests.aws_lambda.cloud import Cloud
+from tests.aws_lambda.cloud import SMALL_SHARDS, Cloud
 from tests.aws_lambda.proof import Conversion, succeed
+from tests.harness import convert, store_bytes
 
 pytestmark = pytest.mark.tools
 
@@ -74,6 +76,36 @@ def test_the_requests_that_s3_sees_are_those_planned(cloud):
         assert reported["requests"][kind] == pytest.approx(seen[kind], rel=0.2), kind
 
 
+def test_a_reprojected_collection_is_updated(cloud, tmp_path):
+    def write_tile(name, column, seed):
+        place = rasterio.Affine(10, 0, 5e5 + 1500 * column, 0, -10, 52e5)
+        path = tmp_path / "tiles" / name
+        with rasterio.open(
+            path, "w", "GTiff", 150, 100, 1, "EPSG:32632", place, "uint8", 0
+        ) as tile:
+            tile.write(np.random.default_rng(seed).integers(1, 256, (1, 100, 150), "uint8"))
+        cloud.s3.put(path, f"{cloud.data}/tiles/{name}")
+
+    (tmp_path / "tiles").mkdir()
+    for column, name in enumerate(("a.tif", "b.tif", "c.tif")):
+        write_tile(name, column, seed=column)
+    output = f"{cloud.data}/out.zarr"
+    arguments = ["--input", f"{cloud.data}/tiles", "--output", output, "--to-crs", "EPSG:32633"]
+    options = {"chunk_size": 64, "shard_size": 128, "window_shards": 2, "to_crs": "EPSG:32633"}
+    # The first edition is made here, which is quicker, and shows that either may follow the other.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", cloud.s3.endpoint)
+        first = convert(f"{cloud.data}/tiles", output, **options)
+    write_tile("a.tif", 0, seed=9)
+
+    report = succeed(cloud.cli("run", *arguments, *SMALL_SHARDS, "--update", "--json"))
+
+    assert (first.tasks_run, report["tasks_run"]) == (3, 2)
+    convert(str(tmp_path / "tiles"), tmp_path / "clean.zarr", **options)
+    updated = cloud.s3.get(output, tmp_path / "updated.zarr")
+    assert store_bytes(updated) == store_bytes(tmp_path / "clean.zarr")
+
+
 def test_faults_that_would_recur_are_reported_and_not_retried_blindly(cloud):
     conversion = Conversion(cloud, windows=2)
     # A kill may be chance, so that task gets one more try.
@@ -88,7 +120,7 @@ def test_faults_that_would_recur_are_reported_and_not_retried_blindly(cloud):
 
 
 def test_a_run_stops_early_when_its_first_tasks_all_fail_alike(cloud):
-    conversion = Conversion(cloud, windows=8)
+    conversion = Conversion(cloud, windows=5)
     cloud.function.schedule = lambda number: faults.Denied()
     done = cloud.cli("run", *conversion.arguments)
     assert done.returncode == 1 and "denied" in done.stderr

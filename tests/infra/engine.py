@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.aws_lambda.sandbox import GUARD
+from tests.aws_lambda.sandbox import GUARDED_PATH
 
 _DOCKERFILE = (Path(__file__).parents[2] / "Dockerfile").read_text()
 ENTRY_POINT = json.loads(_DOCKERFILE.partition("\nENTRYPOINT ")[2].splitlines()[0])
@@ -45,7 +45,7 @@ class Engine:
             home = self.folder / f"container-{number}"
             home.mkdir()
             inherited = {name: value for name, value in os.environ.items() if name[:4] == "AWS_"}
-            own = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": str(GUARD)}
+            own = {"HOME": str(home), "TMPDIR": str(home), "PYTHONPATH": GUARDED_PATH}
             with (home / "log").open("w") as log:
                 container.process = subprocess.Popen(
                     [sys.executable, "-m", "terrazarr_serverless.runtime.entry"],

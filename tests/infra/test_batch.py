@@ -1,4 +1,7 @@
-"""The aws_batch backend: Lithops' client, moto, and the image's entry point as subprocesses."""
+"""The aws_batch backend: Lithops' client, moto, and the image's entry point as subprocesses.
+
+A whole conversion that loses a worker is in test_module.py, under the module's policies.
+"""
 
 import contextlib
 import json
@@ -13,7 +16,7 @@ from terrazarr_serverless.errors import Refused
 from terrazarr_serverless.options import Options
 from tests.infra import account
 from tests.infra.batch_service import OVERRIDES_LIMIT, QUEUED, BatchService
-from tests.infra.runs import assert_converts, errors_of, opened, submit
+from tests.infra.runs import errors_of, opened, submit
 from tests.s3_server import S3Server
 
 
@@ -79,16 +82,6 @@ def config(moto, service, bucket):
     }
 
 
-def test_a_run_that_loses_a_worker_gives_a_local_runs_bytes(
-    config, service, engine, s3_server, bucket, tmp_path
-):
-    engine.fates[1] = "Your Spot Task was interrupted."
-    assert_converts(s3_server, config, f"{bucket}/in.zarr", f"{bucket}/out.zarr", tmp_path)
-    jobs = service.bodies("SubmitJob")
-    assert any("arrayProperties" in job for job in jobs)
-    assert {job["timeout"]["attemptDurationSeconds"] for job in jobs} == {1860}
-
-
 def test_calls_of_live_jobs_fail_one_by_one_with_batchs_reason(config, engine):
     engine.fates = {0: "OutOfMemoryError: Container killed due to memory usage", 2: "Host gone"}
     with opened(config) as backend:
@@ -128,6 +121,7 @@ def test_the_largest_job_fits_batchs_limit_and_ends_when_the_driver_stops(config
         assert not service.bodies("TerminateJob")
     (job,) = service.bodies("SubmitJob")
     assert job["arrayProperties"]["size"] == backend.batch <= 200
+    assert job["timeout"]["attemptDurationSeconds"] == 1860
     assert len(json.dumps(job["containerOverrides"])) < OVERRIDES_LIMIT
     assert len(service.bodies("TerminateJob")) == 1
 
