@@ -148,7 +148,7 @@ def _events(function: Function) -> Finding:
 
 def _deployment(backend: Remote) -> Finding:
     backend.check()
-    return "ok", f"{backend.capacity.workers} workers"
+    return "ok", f"is there, and runs up to {backend.capacity.workers} at once"
 
 
 def _quota(backend: AwsBatch) -> Finding:

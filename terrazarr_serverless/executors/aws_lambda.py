@@ -104,7 +104,7 @@ class AwsLambda(Remote):
         allowed, wanted = self.function.concurrency, self.options.workers
         if wanted and wanted > allowed:
             log.warning(
-                f"Using {allowed} workers, not {wanted}: that is the function's concurrency."
+                f"--workers {wanted} is lowered to {allowed}, which is the function's concurrency."
             )
         return max(1, min(allowed, wanted or int(self.setting("max_workers", allowed))))
 

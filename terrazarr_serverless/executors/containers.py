@@ -52,8 +52,8 @@ class Containers(Remote):
         elif options.memory_limit:
             log.warning(f"--memory-limit is ignored: {self.name}.runtime_memory sets the memory.")
         if self.section and workers > most:
+            log.warning(f"--workers {workers} is lowered to {most}: {self.name} allows no more.")
             workers = most
-            log.warning(f"Using {workers} workers: {self.name} has room for no more.")
         self.capacity = Capacity(
             self.name,
             workers=workers,

@@ -7,6 +7,8 @@ import threading
 
 log = logging.getLogger(__name__)
 
+CROWD = 16
+"""So many calls in flight can be the cause of throttling."""
 _GROWTH_PER_SUCCESS = 1 / 8
 """So the limit grows by an eighth in a round of calls, and is doubled in six rounds."""
 
@@ -42,12 +44,15 @@ class Pace:
             if halvings == self.halvings:
                 self._limit = min(self._limit + _GROWTH_PER_SUCCESS, self.most)
 
-    def throttled(self, halvings: int) -> bool:
-        """Halve the limit, unless that was done since the call was sent. Returns whether it did."""
+    def throttled(self, halvings: int, crowd: int) -> bool:
+        """Halve the `crowd` that a call was sent in, unless that was done since it was sent.
+
+        Returns whether it did. A stage's last few calls say nothing of how many the store bears.
+        """
         with self._lock:
-            if halvings != self.halvings:
+            if halvings != self.halvings or crowd < CROWD < self._limit:
                 return False
             self.halvings += 1
-            self._limit = max(self._limit / 2, 1)
+            self._limit = max(min(self._limit, crowd) / 2, 1)
         log.debug(f"Calls are throttled, so at most {self.limit} now run at once.")
         return True

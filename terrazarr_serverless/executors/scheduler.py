@@ -15,6 +15,7 @@ from ..errors import Fault, RunFailed, one_line
 from ..model import jsonio
 from ..worker.protocol import Failure, Outcome
 from . import compat
+from .pace import CROWD
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -33,8 +34,6 @@ _GRACE_SECONDS = 10.0
 _LONGEST_QUEUE_SECONDS = 4 * 3600
 _THROTTLING = ("transient", "invocation", "lost")
 """The store kept answering 503, the service answered 429, or it dropped an event unstarted."""
-_CROWD = 16
-"""Calls in flight that can be the cause of throttling."""
 _VAIN_TASKS = 8
 """A run stops when the retries of about this many tasks, one at a time, have all been throttled."""
 
@@ -243,10 +242,10 @@ class Scheduler:
         return None
 
     def _slow_down(self, work: Work, failure: Failure) -> None:
-        self._vain_halvings += self._pace.throttled(work.halvings)
+        self._vain_halvings += self._pace.throttled(work.halvings, work.crowd)
         halvings_to_one = self._pace.most.bit_length()
         # Too many calls at once is the driver's mistake, which should not use up a task's retries.
-        if self._retries and work.crowd >= _CROWD and work.excused < halvings_to_one:
+        if self._retries and work.crowd >= CROWD and work.excused < halvings_to_one:
             work.excused += 1
         # That is an outage. Going through every task's retries, one at a time, would take days.
         if self._vain_halvings > halvings_to_one + _VAIN_TASKS * (self._retries + 1):

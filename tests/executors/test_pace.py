@@ -48,10 +48,11 @@ def test_a_store_that_keeps_up_is_never_held_back():
 
 def test_calls_that_were_throttled_together_halve_once():
     pace = Pace(1000)
-    assert [pace.throttled(0) for _ in range(3)] == [True, False, False]
+    assert [pace.throttled(0, 1000) for _ in range(3)] == [True, False, False]
     assert pace.limit == 500
-    pace.throttled(1)
-    assert sum(pace.take() for _ in range(1000)) == 250
+    assert not pace.throttled(1, 3)
+    assert pace.throttled(1, 300)
+    assert sum(pace.take() for _ in range(1000)) == 150
 
 
 def test_an_outage_stops_the_run_and_does_not_try_every_task():

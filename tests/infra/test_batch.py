@@ -160,7 +160,7 @@ def test_workers_are_bounded_by_the_compute_environment(caplog):
     section = {"env_max_cpus": 64, "runtime_cpu": 2, "runtime_memory": 8192}
     with opened({"aws_batch": section}, backend="aws_batch", workers=500) as backend:
         assert (backend.capacity.workers, backend.capacity.memory_bytes) == (32, 8 * 2**30)
-    assert "Using 32 workers" in caplog.text
+    assert "--workers 500 is lowered to 32" in caplog.text
 
 
 def test_workers_are_bounded_by_the_fargate_quota(config, service, monkeypatch):
