@@ -75,10 +75,14 @@ def test_what_a_mask_hides_is_clear(tmp_path, method):
 
 @pytest.mark.parametrize(("alpha", "is_whole"), [("yes", True), ("unspecified", False)])
 def test_a_retiled_window_holds_all_bands_if_one_is_alpha(tmp_path, alpha, is_whole):
-    """The file is only planned, so its strips need not be written."""
+    """The file is only planned, so one strip is enough."""
     profile = {"dtype": "uint8", "crs": "EPSG:32632", "transform": geotiffs.at()}
     layout = {"photometric": "rgb", "alpha": alpha, "sparse_ok": True, "blockysize": 16}
-    rasterio.open(tmp_path / "in.tif", "w", "GTiff", 2**17, 2**13, 4, **profile, **layout).close()
+    layout["compress"] = "zstd"
+    with rasterio.open(
+        tmp_path / "in.tif", "w", "GTiff", 2**17, 2**13, 4, **profile, **layout
+    ) as f:
+        f.write(np.ones((4, 1, 1), "uint8"), window=((0, 1), (0, 1)))
     (part,) = plan(tmp_path / "in.tif", tmp_path / "out").plan.manifest.parts
     assert part.windows.slab
     assert (part.windows.channels[-1] == 4) == is_whole
