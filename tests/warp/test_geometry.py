@@ -291,3 +291,22 @@ def test_the_limb_of_a_geostationary_disc_has_its_tasks(tmp_path, out):
     )
     with np.errstate(invalid="ignore"):
         assert agreement(plane(out), nearest(values, *positions(out, transform, crs))) > 0.999
+
+
+def test_a_coarse_globe_is_copied_across_its_seam(tmp_path, out):
+    values = noise((90, 180))
+    source = write_tiff(tmp_path / "in.tif", values[::-1], Affine(2, 0, -1, 0, 2, -90), DEGREES)
+    convert(
+        source,
+        out,
+        like=write_tiff(tmp_path / "like.tif", values, Affine(2, 0, -21, 0, -2, 90), DEGREES),
+    )
+    np.testing.assert_array_equal(plane(out), np.roll(values, 10, axis=1))
+
+
+def test_a_block_that_is_symmetric_about_the_equator(tmp_path, out):
+    values, transform = noise((400, 400)), Affine(0.1, 0, -20, 0, -0.1, 20)
+    source = write_tiff(tmp_path / "in.tif", values, transform, DEGREES)
+    grid = {"to_crs": MERCATOR, "extent": (-128e4, -128e4, 128e4, 128e4), "resolution": 1e4}
+    convert(source, out, resampling="nearest", **grid)
+    assert agreement(plane(out), nearest(values, *positions(out, transform, DEGREES))) > 0.999

@@ -36,12 +36,12 @@ def reading(inner: Layout, warp: Warp, grid: Grid, kernel: str, shard: int) -> d
     channels = math.prod(map(min, inner.block[:-2], inner.shape[:-2]))
     blends = inner.alpha is not None and kernel != "nearest"
     pixel = channels * max(np.dtype(inner.dtype).itemsize, 4 * blends)
-    side = _power_of_two(math.sqrt(_BLOCK_BYTES / pixel), 16)
+    side = _halved(shard, min(max(math.sqrt(_BLOCK_BYTES / pixel), 16), BLOCK))
     tile, (height, width) = patches.tile_shape(inner, channels), inner.shape[-2:]
     rows_kept = patches.CACHE_BYTES / 2 / pixel / width
-    if tile[1] >= width > 4 * BLOCK and tilt + tile[0] < rows_kept / 2:
+    if tile[1] >= width > 2 * shard * across and tilt + tile[0] < rows_kept / 2:
         # Strips that stay strips are read as strips, which the planner may then re-tile.
-        block, overread = (_power_of_two(min(rows_kept / 2 / down, side), 1), grid.width), 1.0
+        block, overread = (_halved(shard, min(rows_kept / 2 / down, side)), grid.width), 1.0
     else:
         block = side, side
         spans = zip(tile, (height, width), (shard * down, shard * across), strict=True)
@@ -70,5 +70,8 @@ def reading(inner: Layout, warp: Warp, grid: Grid, kernel: str, shard: int) -> d
     }
 
 
-def _power_of_two(most: float, least: int) -> int:
-    return min(max(1 << max(int(most), 1).bit_length() - 1, least), BLOCK)
+def _halved(shard: int, most: float) -> int:
+    """A side of blocks that windows do not cut through, as far as there is one."""
+    while shard > max(most, 1):
+        shard //= 2
+    return shard

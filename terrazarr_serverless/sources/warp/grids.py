@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -102,6 +104,8 @@ def _laid_out(
         else:
             corner = 0.0, 0.0
         grid = _grid(area, corner, across, down, crs)
+        if corner[0] != area[0] or not (options.extent or is_whole_turn):
+            grid = _in_few_digits(grid, min(finest))
     _check_size(grid, covered, min(finest), options)
     return grid
 
@@ -132,6 +136,18 @@ def _grid(area: Bounds, corner: tuple[float, float], across: float, down: float,
     width = max(math.ceil((area[2] - west) / across - slack), 1)
     height = max(math.ceil((north - area[1]) / down - slack), 1)
     return Grid(height, width, (across, 0.0, float(west), 0.0, -down, float(north)), crs)
+
+
+def _in_few_digits(grid: Grid, source_pixel: float) -> Grid:
+    """Without the noise of a corner that was found by way of the source's lattice."""
+    assert grid.transform
+    a, b, c, d, e, f = grid.transform
+    slack = min(source_pixel, a) * 2**-21
+    c, f = (
+        next(near for n in itertools.count() if abs((near := round(at, n)) - at) <= slack)
+        for at in (c, f)
+    )
+    return replace(grid, transform=(a, b, c + 0.0, d, e, f + 0.0))
 
 
 def _check_size(grid: Grid, covered: Bounds, finest: float, options: Options) -> None:

@@ -18,6 +18,8 @@ BLOCK = 256
 _SPACINGS = (128, 32, 8)
 _TOLERANCE = 0.002
 """Source pixels by which nodes at twice a spacing may miss. The spacing itself misses a quarter."""
+_PROBE = 0.4142
+"""Where one more point is checked. Nodes alone miss an S-bend, and a seam in each interval."""
 _ASTRAY_METRES = 20_000
 _HALVINGS = 18
 _NEIGHBOURS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (1, -1), (-1, 1), (-1, -1))
@@ -121,10 +123,10 @@ class Positions:
         self.nodes: np.ndarray | None = None
         """u and v, along the first axis."""
         for self._spacing in _SPACINGS:
-            steps = np.arange(0.0, BLOCK + 1, self._spacing)
-            nodes = np.array(warp.to_source(*np.meshgrid(self._left + steps, self._top + steps)))
-            if _miss(nodes) <= _TOLERANCE:
-                self.nodes = nodes
+            steps = np.append(np.arange(0, BLOCK + 1, self._spacing), _PROBE * self._spacing)
+            probed = np.array(warp.to_source(*np.meshgrid(self._left + steps, self._top + steps)))
+            if _miss(probed) + _miss(probed.swapaxes(1, 2)) <= _TOLERANCE:
+                self.nodes = probed[:, :-1, :-1]
                 break
 
     @property
@@ -202,8 +204,9 @@ class Positions:
         return result[0], result[1]
 
 
-def _miss(nodes: np.ndarray) -> float:
-    """How far every other node lies from the line through its neighbours. NaN if any is."""
-    across = nodes[..., 1::2] - (nodes[..., :-1:2] + nodes[..., 2::2]) / 2
-    down = nodes[:, 1::2] - (nodes[:, :-1:2] + nodes[:, 2::2]) / 2
-    return abs(across).max() + abs(down).max()
+def _miss(probed: np.ndarray) -> float:
+    """Along rows, how far every other node and the probe lie off a straight line. NaN if any is."""
+    nodes, probe = probed[..., :-1], probed[..., -1]
+    between = nodes[..., 1::2] - (nodes[..., :-1:2] + nodes[..., 2::2]) / 2
+    expected = nodes[..., 0] + _PROBE * (nodes[..., 1] - nodes[..., 0])
+    return np.maximum(abs(between).max(), 4 * abs(probe - expected).max())

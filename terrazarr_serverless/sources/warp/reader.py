@@ -52,9 +52,11 @@ class WarpReader:
         values = np.empty((*counts, *box.shape), layout.dtype)
         mask = np.empty(values.shape, bool) if layout.masked else None
         has_any = False
+        strips = box.cut(layout.block[-2], layout.shape[-1])
+        parts = (part for strip in strips for part in strip.cut(BLOCK, BLOCK))
         # NaN stands for a point with no place, and for a pixel with no value, throughout.
         with np.errstate(all="ignore"):
-            for part in box.cut(min(layout.block[-2], BLOCK), BLOCK):
+            for part in parts:
                 own, kept = self._made(patches, part)
                 if self._colours:
                     own, kept = self._colours.restored(own.reshape(*counts, -1))
