@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -90,19 +91,21 @@ class HttpStorage(Storage):
         return _retried(lambda: self._read(key, start, stop, stamp))
 
     def _read(self, key: str, start: int, stop: int | None, stamp: str | None) -> bytes:
-        with self._request(key, byte_range(start, stop)) as reply:
-            if start and reply.status_code == 200:
+        with self._request(key, span := byte_range(start, stop)) as reply:
+            is_past_end = reply.status_code == 416
+            is_ignored = span and reply.status_code == 200
+            data = b"" if is_past_end or (is_ignored and start) else _body(reply, stop)
+            # An API ignores ranges, and its JSON is read in part only to tell what it is.
+            if is_ignored and not data.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
                 raise Fault(
                     f"The server of {self.url_of(key)} does not answer range requests: "
                     "download the file, and convert the copy."
                 )
-            is_past_end = reply.status_code == 416
             if stamp:
                 # A refusal of the range need not carry the object's validators.
                 found = self.stat(key) if is_past_end else _entry(key, reply.headers)
                 if found is None or found.stamp != stamp:
                     raise changed(self.url_of(key))
-            data = b"" if is_past_end else _body(reply, stop)
         self.meter.add(bytes_read=len(data))
         return data
 

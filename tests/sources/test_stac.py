@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from terrazarr_serverless import Refused
+from terrazarr_serverless import Refused, publish
 from terrazarr_serverless.errors import RunFailed
-from tests.harness import InProcess, cli, convert, level, plan, store_bytes, write_zarr
+from tests.harness import InProcess, convert, level, plan, store_bytes, write_zarr
 from tests.sources.stac import api, asset, catalogue, feature_collection, item, pixels, saved
 
 TIMES = ["2024-03-01T10:00:00Z", "2024-03-01T10:00:30Z", "2024-03-02T23:30:00-02:00"]
@@ -199,9 +199,25 @@ def test_a_zarr_asset_is_named_like_any_other(tmp_path):
     np.testing.assert_array_equal(level(tmp_path / "out", 0, "rain"), [pixels(0), pixels(2)])
 
 
+@pytest.mark.parametrize(("variables", "names"), [(None, "uv"), ("wind", "uv"), ("v", "v")])
+def test_a_dataset_keeps_its_variables_and_its_hours(tmp_path, variables, names):
+    data = xr.open_zarr(write_zarr(tmp_path / "a.zarr", pixels(0, (3, 20, 30)), ("time", "y", "x")))
+    hours = np.datetime64("2024-03-01T00", "ns") + np.arange(3) * np.timedelta64(1, "h")
+    data = data.rename(data="u").assign(v=data.data).assign_coords(time=hours)
+    data.drop_encoding().to_netcdf(tmp_path / "wind.nc")
+    one = item("a", TIMES[0], {"wind": {"href": "wind.nc", "type": "application/netcdf"}})
+    convert(saved(tmp_path / "item.json", one), tmp_path / "out", variables=variables)
+    found = opened(tmp_path / "out", mask_and_scale=False)
+    assert set(found.data_vars) - {"spatial_ref"} == set(names)
+    np.testing.assert_array_equal(found.time, hours)
+    np.testing.assert_array_equal(found.v, data.v)
+    with pytest.raises(Refused, match="'w', which is no asset"):
+        plan(tmp_path / "item.json", tmp_path / "other", variables="v,w")
+
+
 def test_a_published_item_gives_its_store_back(tmp_path, listing):
     convert(listing, tmp_path / "out")
-    assert cli("publish", tmp_path / "out").returncode == 0
+    publish(tmp_path / "out")
     convert(tmp_path / "out/item.json", tmp_path / "again")
     assert store_bytes(tmp_path / "again").items() <= store_bytes(tmp_path / "out").items()
     xr.testing.assert_equal(opened(tmp_path / "again"), opened(tmp_path / "out"))

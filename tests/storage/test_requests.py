@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import zarr
 
-from terrazarr_serverless.errors import Changed, Denied, Refused, Transient
+from terrazarr_serverless.errors import Changed, Denied, Fault, Refused, Transient
 from terrazarr_serverless.storage import Location
 from tests.aws_lambda.serving import Server
 
@@ -49,6 +49,12 @@ def test_a_body_that_breaks_off_is_fetched_again(scripted, scheme):
     assert scripted(scheme, CUT, CUT, (200, b"half"))[0].read("a") == b"half"
     with pytest.raises(Transient):
         scripted(scheme, CUT)[0].read("a")
+
+
+def test_only_json_may_come_from_a_server_that_ignores_ranges(scripted):
+    assert scripted("http", (200, b' {"type": 1}'))[0].read("a", 0, 3) == b' {"'
+    with pytest.raises(Fault, match="does not answer range requests"):
+        scripted("http", (200, b"II*\0 and so on"))[0].read("a", 0, 3)
 
 
 def test_a_conflict_is_no_verdict(scripted):

@@ -32,9 +32,7 @@ def stated(variable: Variable, band: AssetBand) -> Variable:
 
 def with_bands(group: Group, asset: Asset, url: str) -> Group:
     """The description of an opened file, as its asset amends it."""
-    # Where a file holds several arrays, nothing says which band is which, and they speak for
-    # themselves.
-    if asset.kind == "pyramid" or len(group.rasters) != 1:
+    if len(group.rasters) != 1:
         return group
     [raster] = group.rasters
     return replace(group, rasters=(replace(raster, variables=_variables(raster, asset, url)),))

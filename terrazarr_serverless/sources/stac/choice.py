@@ -11,7 +11,7 @@ from ..collection.files import Files
 from .catalogue import url_of
 from .scene import Asset, Scene
 
-HOLDERS = ("dataset", "pyramid")
+_HOLDERS = ("dataset", "pyramid")
 """The kinds of asset whose variables have names of their own."""
 
 
@@ -53,7 +53,7 @@ def _names(name: str, assets: list[Asset], options: Options, notices: dict[str, 
     wanted = set(options.variables)
     if wanted <= known:
         return wanted
-    if not (holders := {asset.name for asset in assets if asset.kind in HOLDERS}):
+    if not (holders := {asset.name for asset in assets if asset.kind in _HOLDERS}):
         raise Refused(
             f"{name} has no raster asset {min(wanted - known)!r}: give --variables some of "
             f"{_listed(known)}."

@@ -16,10 +16,11 @@ from ..collection import listing
 from ..collection.files import Files
 from ..collection.item import Item
 from ..collection.join import join
+from ..collection.steps import is_time
 from ..geotiff.describe import unopened
 from .bands import stated, with_bands
 from .catalogue import scenes_at
-from .choice import HOLDERS, Chosen, chosen_assets
+from .choice import Chosen, chosen_assets
 from .stamps import entries_of
 
 _SHARED = ("long_name", "units", "scale_factor", "add_offset", "colormap")
@@ -40,9 +41,8 @@ def describe(location: Location, options: Options, meter: Meter) -> Source:
     if source is None:
         # Where scenes of one step overlap, the earliest lies on top, as in odc-stac.
         items = list(_items(chosen, files, options, notices))[::-1]
-        source = join(
-            name, items, replace(options, variables=None, group_by=options.group_by or "day")
-        )
+        period = options.group_by or ("none" if any(map(_is_series, items)) else "day")
+        source = join(name, items, replace(options, variables=None, group_by=period))
     given = options.storage_options("input")
     return replace(
         source,
@@ -69,46 +69,60 @@ def _one_store(chosen: list[Chosen], files: Files, options: Options) -> Source |
     return opening.describe_zarr(location, options, files.meter, cf.describe)
 
 
+def _is_series(item: Item) -> bool:
+    """Whether a file has several times of its own, which a day's step would hide."""
+    return any(is_time(each) and each.values.size > 1 for each in item.group.carried)
+
+
 def _items(
     chosen: list[Chosen], files: Files, options: Options, notices: dict[str, str]
 ) -> Iterator[Item]:
-    whole = replace(options, variables=None)
-    wanted = set(options.variables or (each.asset.name for each in chosen))
-    inner = wanted - {each.asset.name for each in chosen}
-    planned = _planned(
-        [each for each in chosen if each.asset.name in wanted], files, whole, notices
-    )
-    opened: dict[tuple[str, bool], list[Item]] = {}
-    for is_whole, given in (
-        (True, whole),
-        (False, replace(options, variables=tuple(inner) or None)),
-    ):
-        rest = (e for e in chosen if e not in planned and (e.asset.name in wanted) == is_whole)
-        urls = list(dict.fromkeys(each.url for each in rest))
-        for item in opening.open_items(urls, given, files.meter, notices):
-            opened.setdefault((item.url, is_whole), []).append(item)
+    """--variables names whole assets, and variables inside the others."""
+    assets = {each.asset.name for each in chosen}
+    wanted = set(options.variables or assets)
+    whole = [each for each in chosen if each.asset.name in wanted]
+    yield from _whole_items(whole, files, replace(options, variables=None), notices)
+    if inner := wanted - assets:
+        holders = [each for each in chosen if each.asset.name not in wanted]
+        given = replace(options, variables=tuple(sorted(inner)))
+        opened = _opened(holders, files, given, notices)
+        items = [replace(item, time=each.time) for each in holders for item in opened[each.url]]
+        for name in sorted(inner.difference(*(_names(item.group) for item in items))):
+            raise Refused(
+                f"--variables names {name!r}, which is no asset and is in none: check it."
+            )
+        yield from items
+
+
+def _whole_items(
+    chosen: list[Chosen], files: Files, options: Options, notices: dict[str, str]
+) -> Iterator[Item]:
+    planned = _planned(chosen, files, options, notices)
+    opened = _opened([each for each in chosen if each not in planned], files, options, notices)
     for each in chosen:
         url, asset, time = each
         if each in planned:
-            yield Item(url, planned[each], time, asset.name, ("rasterio",))
-        for item in () if each in planned else opened.get((url, asset.name in wanted), ()):
-            group, names = item.group, _names(item.group)
-            inner.difference_update(names)
-            if asset.name in wanted and not (
-                asset.kind in HOLDERS and _holds_more(asset.kind, names)
-            ):
-                item = replace(item, group=with_bands(group, asset, url), variable=asset.name)
-            yield replace(item, time=time)
-    for name in sorted(inner):
-        raise Refused(f"--variables names {name!r}, which is no asset and is in none: check it.")
+            yield Item(url, planned[each], time, asset.variable, ("rasterio",))
+            continue
+        for item in opened[url]:
+            if asset.kind == "pyramid" or (asset.kind == "dataset" and len(_names(item.group)) > 1):
+                yield replace(item, time=time)
+            else:
+                group = with_bands(item.group, asset, url)
+                yield replace(item, group=group, time=time, variable=asset.variable)
+
+
+def _opened(
+    chosen: list[Chosen], files: Files, options: Options, notices: dict[str, str]
+) -> dict[str, list[Item]]:
+    found: dict[str, list[Item]] = {each.url: [] for each in chosen}
+    for item in opening.open_items(list(found), options, files.meter, notices):
+        found[item.url].append(item)
+    return found
 
 
 def _names(group: Group) -> list[str]:
     return [variable.name for raster in group.rasters for variable in raster.variables]
-
-
-def _holds_more(kind: str, names: list[str]) -> bool:
-    return kind == "pyramid" or len(names) > 1
 
 
 def _planned(

@@ -68,6 +68,10 @@ class Asset:
     grid: Grid | None
     bands: tuple[AssetBand, ...]
 
+    @property
+    def variable(self) -> str:
+        return self.name.replace("/", "_")
+
 
 @dataclass(frozen=True, slots=True)
 class Scene:
