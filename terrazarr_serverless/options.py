@@ -13,6 +13,7 @@ from typing import Any
 from . import parsing
 from .errors import Refused
 from .model import limits
+from .model.grid import Grid
 
 METHODS = (
     *("mean", "min", "max", "sum", "count", "median", "mode", "majority"),
@@ -58,6 +59,11 @@ def _compressor(value: Any) -> str | dict[str, Any]:
 
 def _float32(value: Any) -> str:
     return parsing.choice("float32")(getattr(value, "__name__", value))
+
+
+def _like(value: Any) -> str | Grid:
+    """A path, or the grid that was found there."""
+    return value if isinstance(value, Grid) else parsing.path(value)
 
 
 def _config(value: Any) -> str | dict[str, Any]:
@@ -183,8 +189,8 @@ class Options:
         "The output's bounds, in its CRS. They may be larger than today's data.",
         "XMIN,YMIN,XMAX,YMAX",
     )
-    like: str | None = _option(
-        None, parsing.path, "Take the exact grid of this raster or pyramid.", "RASTER"
+    like: str | Grid | None = _option(  # noqa: RUF009 - a Grid is frozen
+        None, _like, "Take the exact grid of this raster or pyramid.", "RASTER"
     )
     tile_matrix_set: str | None = _option(
         None, parsing.text, "Lay chunks on the tiles of this set, such as WebMercatorQuad.", "NAME"
