@@ -80,7 +80,7 @@ class ParcelWriter:
         moments, sample, state, with_data, blanked, has_nan, invalid, counts, shares = summary
         arrays, *of_shares = (own and list(map(self._array, own)) for own in (state, *shares))
         pieces = {spacing: self._array(piece) for spacing, piece in sample.items()}
-        entry = [moments, pieces, arrays, with_data, blanked]
+        entry: list[Any] = [moments, pieces, arrays, with_data, blanked]
         if has_nan or invalid or counts is not None:
             pairs = None if counts is None else list(counts.items())
             entry += [has_nan, invalid, pairs, of_shares]

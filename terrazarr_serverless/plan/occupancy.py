@@ -64,6 +64,6 @@ def occupancy(
         own.digests[...] = 0
     # Entries may overlap, as files of a mosaic and the reach of a warp's kernel do.
     window = math.prod((*windows.channels, *(min(windows.side, n) for n in layer.levels[0])))
-    whole = math.prod((*layer.channel_shape, *layer.levels[0]))
-    pixels = min(lister.pixels, window * int(np.count_nonzero(own.occupied)), whole)
+    everything = math.prod((*layer.channel_shape, *layer.levels[0]))
+    pixels = min(lister.pixels, window * int(np.count_nonzero(own.occupied)), everything)
     return Occupancy(own, first, lister.size, lister.objects, pixels)

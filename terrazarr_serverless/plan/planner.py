@@ -106,16 +106,16 @@ class Plan:
 
 
 def new_plan(spec: OutputSpec, output: Location, capacity: Capacity) -> Plan:
-    access = _access(spec, output)
-    windows = [
-        Chooser(layer, spec.storing, access, capacity).choose(spec.options.window_shards)
-        for layer in spec.layers
-    ]
-    parts = [LayerPlan(layer, own, "") for layer, own in zip(spec.layers, windows, strict=True)]
+    parts = [_first(layer, spec, output, capacity) for layer in spec.layers]
     plan = _planned(spec, parts, output, capacity)
     return replace(
         plan, notices=(*plan.notices, *_sparsity_notices(plan.manifest, plan.occupancies))
     )
+
+
+def _first(layer: Layer, spec: OutputSpec, output: Location, capacity: Capacity) -> LayerPlan:
+    chooser = Chooser(layer, spec.storing, _access(spec, output), capacity)
+    return LayerPlan(layer, chooser.choose(spec.options.window_shards), "")
 
 
 def next_plan(
@@ -128,6 +128,9 @@ def next_plan(
     old = {part.layer.name: part for part in earlier.parts}
     parts, prunes = [], earlier.format == 1 or (earlier.prunes and not was_committed)
     for layer in spec.layers:
+        if earlier.format == 1:  # whose records are of no use, so that its windows need not stay
+            parts.append(_first(layer, spec, output, capacity))
+            continue
         part = old[layer.name]
         # A sample can be thinned, but not filled in.
         is_finer = any(map(int.__lt__, _steps(layer), _steps(part.layer)))
@@ -137,6 +140,7 @@ def next_plan(
         parts.append(LayerPlan(layer, part.windows, occupied, epoch=part.epoch + starts_anew))
     plan = _planned(spec, parts, output, capacity)
     manifest = plan.manifest
+    notices = _window_notices(spec, earlier if earlier.format > 1 else manifest)
     if _essence(manifest) == _essence(earlier):
         manifest = replace(earlier, parts=manifest.parts)
     else:
@@ -152,9 +156,7 @@ def next_plan(
             prunes=prunes or any(own != getattr(manifest, name) for name, own in owned.items()),
             **owned,
         )
-    return replace(
-        plan, manifest=manifest, notices=(*plan.notices, *_window_notices(spec, earlier))
-    )
+    return replace(plan, manifest=manifest, notices=(*plan.notices, *notices))
 
 
 def format_1_plan(spec: OutputSpec, output: Location, capacity: Capacity, run: Manifest) -> Plan:
