@@ -176,8 +176,8 @@ def test_update_in_place():
     assert "up to date" in shell("Update in place")
     replaced, added = write_tile(0, seed=2), write_tile(300, seed=3)
     shell("Update in place")
-    assert level("dem.zarr", 0).shape == (1, 2000, 2000)
-    equal(level("dem.zarr", 0)[:, :300, :600], np.dstack([replaced, added]))
+    assert level("growing.zarr", 0).shape == (1, 2000, 2000)
+    equal(level("growing.zarr", 0)[:, :300, :600], np.dstack([replaced, added]))
 
 
 def test_make_a_new_edition():
