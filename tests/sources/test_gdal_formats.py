@@ -20,6 +20,7 @@ from terrazarr_serverless.options import Options
 from terrazarr_serverless.sources import open_reader
 from terrazarr_serverless.sources.gdal import describe as gdal
 from terrazarr_serverless.storage import Location, Meter
+from tests.harness import convert, level
 from tests.sources.arrays import TRANSFORM, noise, only_raster, read_all, reader_for, served
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -264,6 +265,7 @@ def test_a_file_opens_no_other_place(tmp_path, trap):
         "sourcefilename": f'<SimpleSource sourcefilename="{trap}/a.tif"/>',
         "/vsizip": source_xml(f"/vsizip//vsicurl/{trap}/a.zip/a.tif"),
         "no CRS": f"<SRS>{trap}/crs</SRS>",
+        "no Kernel": source_xml("a.img").replace("Simple", "KernelFiltered"),
         "names itself": source_xml("a.vrt"),
         "Python": "<PixelFunctionLanguage>Python</PixelFunctionLanguage>",
     }
@@ -338,6 +340,15 @@ def test_grib_gives_every_message_by_name_time_and_level(tmp_path):
     np.testing.assert_array_equal(read_all(rasters["RH"]), [humidity * np.nan, humidity])
     reader_for(rasters["RH"], meter := Meter()).read((range(1, 2),), Box(0, 0, 6, 8))
     assert meter.counts == {"gets": 1, "bytes_read": len(parts[-1])}
+
+
+def test_a_folder_of_grib_joins_along_time_and_updates(tmp_path):
+    values, folder = noise((3, 6, 8), "float64"), tmp_path / "in"
+    folder.mkdir()
+    for hour, name in enumerate("bac"):
+        (folder / f"{name}.grib2").write_bytes(grib_message(tmp_path, values[hour], hour=hour))
+        convert(str(folder), tmp_path / "out", update=True)
+        np.testing.assert_array_equal(level(tmp_path / "out", 0, "UGRD"), values[: hour + 1])
 
 
 def test_grib_members_other_grids_and_a_cut_message(tmp_path):

@@ -13,6 +13,7 @@ from .georeferencing import Georeferencing, shared
 from .model import Array, Node, join
 
 _REGRIDDING = ("to_crs", "resolution", "extent", "like", "tile_matrix_set")
+_LEFT_OUT = "The 2-D coordinate {!r} is left out: name it in --variables to have its pyramid."
 _RESERVED = ("x", "y", "spatial_ref")
 
 
@@ -64,10 +65,7 @@ class Scope:
             if self._named(array) or not (self._is_coordinate(array) or array.name in self._bounds):
                 rasters.append(array)
             elif array.name not in ("xc", "yc"):
-                self._notices.append(
-                    f"The 2-D coordinate {array.name!r} is left out: "
-                    "name it in --variables to have its pyramid."
-                )
+                self._notices.append(_LEFT_OUT.format(array.name))
         return rasters
 
     def group(self, dropped_dims: set[str]) -> Group:
@@ -103,6 +101,8 @@ class Scope:
             else:
                 # They place the rasters, and are none themselves.
                 curved = [a.name for a in georeferencing.curvilinear() or () if not self._named(a)]
+                said = [_LEFT_OUT.format(name) for name in curved]
+                self._notices[:] = [notice for notice in self._notices if notice not in said]
                 rasters = tuple(r for r in rasters if r.variables[0].name not in curved) or rasters
         carried = self._carried(set(), {*coordinates, *mappings.values()})
         return Group(self.node.path, grid, rasters, carried, attrs, lonlat=lonlat)

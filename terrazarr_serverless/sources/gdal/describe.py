@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import Refused
-from ...model.grid import Grid
 from ...model.source import Group, Layout, Raster, Source
 from ...options import Options, flag_of
 from ...storage import Location, Meter
 from ..collection.files import Files
 from ..geotiff.header import Header, bands_of, parse_crs
+from ..geotiff.mosaic import grid_of
 from ..geotiff.variables import control_points, variables
 from . import grib, grib_fields
 from .inventory import FileInventory, Reach, begin, survey
@@ -51,16 +51,14 @@ def _group(location: Location, files: Files, reach: Reach, options: Options) -> 
         session.call(url, dataset.close)
     found, carried = variables(header, options, layout.detail["mask"])
     by_points = header.transform is None and bool(header.gcps)
-    transform = None if header.transform is None else header.transform[:6]
-    crs = header.crs.to_wkt(version="WKT2_2019") if header.crs and not by_points else None
     inventory = FileInventory(reach, header.shape, (layout.block[1], layout.block[2]))
     return Group(
         "",
-        Grid(*header.shape, transform, crs),
+        grid_of(header),
         (Raster(layout, ("band",), found, inventory),),
         carried,
         control_points=control_points(header) if by_points else None,
-        rpcs=rpcs if transform is None else None,
+        rpcs=rpcs if header.transform is None else None,
     )
 
 
@@ -68,8 +66,10 @@ def _interpret(location: Location, files: Files, dataset: Any) -> tuple[Header, 
     url = location.url
     dtype = np.result_type(*(name.replace("complex_int16", "complex64") for name in dataset.dtypes))
     gcps, gcp_crs = dataset.gcps
-    # rasterio gives the identity for a raster that states no transform.
-    transform = None if dataset.transform.is_identity else dataset.transform
+    # Where no transform is stated, rasterio gives the identity or, for some drivers, near zeros.
+    transform = dataset.transform
+    if transform.is_identity or transform.is_degenerate:
+        transform = None
     crs = (gcp_crs if gcps and not transform else dataset.crs) or _projection(files, url)
     bands = tuple(bands_of(dataset))
     header = Header(url, dataset.shape, dtype.name, bands, transform, crs, dataset.tags(), (*gcps,))

@@ -10,7 +10,7 @@ DRIVERS = (
     *("GTiff", "JP2OpenJPEG", "HFA", "PNG", "JPEG", "GIF", "BMP", "WEBP", "PNM", "NITF", "GRIB"),
     *("AAIGrid", "GRASSASCIIGrid", "ISG", "GSAG", "GSBG", "GS7BG", "GXF", "ZMap", "XYZ", "GPKG"),
     *("DTED", "SRTMHGT", "USGSDEM", "BT", "HF2", "SIGDEM", "Terragen", "GTX", "BYN", "NWT_GRD"),
-    *("ENVI", "EHdr", "GenBin", "SAGA", "RST", "PCRaster", "RRASTER", "ISCE", "ROI_PAC", "LAN"),
+    *("ENVI", "EHdr", "GenBin", "SAGA", "RST", "RRASTER", "ISCE", "ROI_PAC", "LAN"),
     *("LCP", "KRO", "NSIDCbin", "ACE2", "BSB", "RMF", "TGA", "SGI"),
 )
 """Their files hold pixels, and name nothing but their own sidecars.
@@ -18,13 +18,6 @@ DRIVERS = (
 Left out are web services, tile indexes and product manifests, which would have GDAL open places of
 their own choosing. A VRT is checked and rewritten first.
 """
-
-EXTENSIONS = (
-    *(".jp2", ".j2k", ".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2", ".img", ".asc"),
-    *(".png", ".jpg", ".jpeg", ".bil", ".bsq", ".bip", ".flt", ".hgt", ".dem", ".dt0", ".dt1"),
-    *(".dt2", ".sdat", ".rst", ".ntf"),
-)
-"""Of the files that count as rasters in a folder."""
 
 _LACKING = {
     rb"\x0e\x03\x13\x01": "HDF4",

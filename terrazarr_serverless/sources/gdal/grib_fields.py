@@ -45,7 +45,7 @@ class Field(NamedTuple):
 
 def _fields(offset: int, message: bytes, dataset: Any) -> list[Field]:
     crs = dataset.crs.to_wkt(version="WKT2_2019") if dataset.crs else None
-    grid = Grid(*dataset.shape, dataset.transform[:6], crs)
+    grid = Grid(dataset.height, dataset.width, dataset.transform[:6], crs)
     stamp, found = hashlib.sha256(message).hexdigest()[:32], []
     for band, description in enumerate(dataset.descriptions, 1):
         tags = dataset.tags(band)

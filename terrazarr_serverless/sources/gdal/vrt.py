@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, tostring
@@ -49,6 +50,7 @@ _HARMLESS = {
 }
 """GDAL matches names in any case, and takes an attribute for an element, so both are looked up."""
 _RAW_BAND = "VRTRasterBand", "VRTRawRasterBand"
+_KERNEL = re.compile(r"\s*[1-9][0-9]{0,3}\s*")
 _DEEPEST = 8
 
 
@@ -95,6 +97,9 @@ def _check(url: str, element: Element) -> None:
             f"{url} uses {unknown[0][:60]}, which is not read, as it could have GDAL open any "
             "place: make a GeoTIFF of it with gdal_translate."
         )
+    if tag == "kernelfilteredsource" and not _KERNEL.fullmatch(element.findtext("Kernel/Size", "")):
+        # GDAL would crash at the first read.
+        raise Refused(f"{url} has a KernelFilteredSource with no Kernel: give it a Size and Coefs.")
     for key, text in (*own.items(), (tag, element.text or "")):
         if key.lower() in _CRS and text.strip():
             parse_crs(text, url)
