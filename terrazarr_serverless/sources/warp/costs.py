@@ -39,7 +39,7 @@ def reading(inner: Layout, warp: Warp, grid: Grid, kernel: str, shard: int) -> d
     side = _halved(shard, min(max(math.sqrt(_BLOCK_BYTES / pixel), 16), BLOCK))
     tile, (height, width) = patches.tile_shape(inner, channels), inner.shape[-2:]
     rows_kept = patches.CACHE_BYTES / 2 / pixel / width
-    if tile[1] >= width > 2 * shard * across and tilt + tile[0] < rows_kept / 2:
+    if inner.block[-1] >= width > 4 * BLOCK and tilt + tile[0] < rows_kept:
         # Strips that stay strips are read as strips, which the planner may then re-tile.
         block, overread = (_halved(shard, min(rows_kept / 2 / down, side)), grid.width), 1.0
     else:
