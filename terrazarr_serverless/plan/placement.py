@@ -109,15 +109,16 @@ def _wrapped(placement: Placement, name: str, notices: list[str]) -> Placement:
 
 
 def _across_seam(
-    placement: Placement, west: float, east: float, name: str
+    placement: Placement, west: float, east: float, is_meant: bool, name: str
 ) -> tuple[Placement, float]:
     """The grid and the box's shift, in degrees, by which a box of any longitudes meets it."""
     a, _, c, *_ = placement.transform
     width = placement.cols.size
     end = c + width * a
-    # A box that holds the grid, or only overshoots -180°, does not mean to cross the seam.
+    # A box that holds the grid, or only overshoots it or -180°, does not mean to cross the seam.
     west = c if west < -180 and west < c < east else west
-    if (west <= c + a and end - a <= east) or (c - a <= west and east <= end + a):
+    slack = 1e-6 * a if is_meant else a
+    if (west <= c + a and end - a <= east) or (c - slack <= west and east <= end + slack):
         return placement, 0
     if _goes_around(placement):
         first = math.floor((west - c) / a + 1e-6)
@@ -137,7 +138,7 @@ def _cropped(placement: Placement, bbox: tuple[float, ...], name: str) -> Placem
     has_longitudes = _has_longitudes(placement)
     west, south, east, north = crs_of.unwrapped(bbox, 360 * has_longitudes, "--bbox")
     if has_longitudes:
-        placement, shift = _across_seam(placement, west, east, name)
+        placement, shift = _across_seam(placement, west, east, bbox[0] > bbox[2], name)
         west, east = west + shift, east + shift
     forward = Affine(*placement.transform)
     a, b, c, d, e, f = (~forward)[:6]

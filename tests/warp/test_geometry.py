@@ -252,6 +252,7 @@ def test_a_curvilinear_grid_around_the_pole(tmp_path, out):
     [
         (-180, 180, {"bbox": (170, -9, -170, 9)}, 170, [*range(175, 180), *range(5)]),
         (-180, 180, {"bbox": (170, -9, 190, 9)}, 170, [*range(175, 180), *range(5)]),
+        (-181, 180, {"bbox": (178, -9, -179.9, 9)}, 177, [179, 0]),
         (0, 180, {"bbox": (-10, -9, 10, 9)}, -10, [*range(175, 180), *range(5)]),
         (0, 180, {"bbox": (350, -9, 10, 9)}, 350, [*range(175, 180), *range(5)]),
         (0, 180, {"bbox": (-180, -9, 180, 9)}, -180, [*range(90, 180), *range(90)]),
@@ -310,3 +311,16 @@ def test_a_block_that_is_symmetric_about_the_equator(tmp_path, out):
     grid = {"to_crs": MERCATOR, "extent": (-128e4, -128e4, 128e4, 128e4), "resolution": 1e4}
     convert(source, out, resampling="nearest", **grid)
     assert agreement(plane(out), nearest(values, *positions(out, transform, DEGREES))) > 0.999
+
+
+@pytest.mark.parametrize(("kernel", "repeated"), [("bilinear", 0), ("average", 2)])
+def test_a_curvilinear_grid_that_closes_has_no_seam(tmp_path, out, kernel, repeated):
+    j, i = np.indices((30, 120 + repeated)) + 0.5
+    lon, lat = (73 + 3 * i + 4 * np.sin(j / 9)) % 360, 3 * j - 45 + 3 * np.sin(np.radians(6 * i))
+    coords = {
+        "lon": (("j", "i"), lon, {"units": "degrees_east"}),
+        "lat": (("j", "i"), lat, {"units": "degrees_north"}),
+    }
+    data = xr.Dataset({"data": (("j", "i"), on_globe(lon, lat))}, coords)
+    convert(data, out, extent=(-180, -36, 180, 36), resolution=4, resampling=kernel)
+    assert abs(plane(out) - on_globe(*ground(out, DEGREES))).max() < 0.02

@@ -135,6 +135,14 @@ class Curvilinear:
             found[:, start : start + 1024] = self._search(targets[:, start : start + 1024])
         return found[0].reshape(x.shape), found[1].reshape(x.shape)
 
+    def columns_around(self) -> int:
+        """After how many columns a grid that closes around the globe repeats. Else 0."""
+        width = self._u[-1] + 0.5
+        u, _ = self._solve(self._nodes[:, :, 0], np.full(self._v.size, width), self._v.copy())
+        count = round(float(np.median(np.nan_to_num(u))) - 0.5)
+        is_closed = np.mean(abs(u - 0.5 - count) < 0.1) > 0.5
+        return count if is_closed and max(width - 4, 8) <= count <= width else 0
+
     def _search(self, targets: np.ndarray) -> np.ndarray:
         """From the nearest seeds in turn, since the nearest may lie across the grid's seam."""
         seed_u, seed_v, seeds = self._seeds

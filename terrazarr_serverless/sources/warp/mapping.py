@@ -15,7 +15,7 @@ from .pipeline import Points, project
 
 BLOCK = 256
 """Positions are found for squares of this side that are fixed on the output, never for windows."""
-_SPACINGS = (128, 32, 8)
+_SPACINGS = (32, 8)
 _TOLERANCE = 0.002
 """Source pixels by which nodes at twice a spacing may miss. The spacing itself misses a quarter."""
 _PROBE = 0.4142
@@ -168,6 +168,14 @@ class Positions:
             period = self._warp.columns_around or self._warp.u_period
             corners[0] = around(corners[0], corners[0, 0], period)
         return corners
+
+    def is_torn(self, corners: np.ndarray, centres: np.ndarray) -> np.ndarray | bool:
+        """Which pixels lie across a fold of a curvilinear grid, as in the Arctic of ocean models."""
+        if self.nodes is not None or self._warp.placed_by["kind"] != "curvilinear":
+            return False
+        off = corners.mean(axis=1) - centres
+        off[0] = around(off[0], 0, self._warp.columns_around)
+        return (abs(off) > 1 + 0.2 * np.ptp(corners, axis=1)).any(axis=0)
 
     def _mesh_on_map(self) -> np.ndarray:
         """Corners just off the map are drawn onto its rim, so that pixels cover all of the map."""

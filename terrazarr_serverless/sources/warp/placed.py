@@ -19,7 +19,7 @@ from .geolocation import Curvilinear, around, geolocation_of, on_sphere, terms
 from .mapping import Warp
 
 _DEGREES = "EPSG:4326"
-_MOST_TIE_POINTS = 2**17
+_MOST_TIE_POINTS = 2**18
 _TIE_TOLERANCE = 0.01
 _RPC_TERMS = (0, 1, 2, 7, 4, 8, 11, 14, 12, 15)
 """Where each of `terms` is among the twenty of an RPC. The others vanish at the mean height."""
@@ -35,6 +35,8 @@ class Placed:
     pixel_size: float
     """Roughly, in the CRS's unit."""
     notices: tuple[str, ...] = ()
+    columns_around: int = 0
+    """Of a curvilinear grid that closes around the globe."""
 
     @property
     def lattice(self) -> Transform | None:
@@ -65,7 +67,7 @@ class Placed:
         return Warp(
             source=self.box,
             placed_by=self.by,
-            u_period=turn / abs(self.lattice[0]) if self.lattice else 0.0,
+            u_period=turn / abs(self.lattice[0]) if self.lattice else self.columns_around,
             pixel_metres=self.pixel_size * crs_of.unit_metres(self.crs),
             in_degrees=turn == 360,
             pipeline=crs_of.operation(self.crs, crs, area, area_crs).pipeline,
@@ -192,13 +194,19 @@ def _curvilinear(lon: np.ndarray, lat: np.ndarray, crs: str, name: str) -> Place
         step //= 2
         ties = [sorted({*range(0, size, step), size - 1}) for size in (height, width)]
         packed = base64.b64encode(degrees[:, ties[0]][:, :, ties[1]].tobytes()).decode()
-        by = {"rows": ties[0], "cols": ties[1], "lonlat": packed, "dtype": degrees.dtype.str}
-        points, *slopes = Curvilinear(**by).surface(col + 0.5, row + 0.5)  # type: ignore[arg-type]
+        by: dict[str, Any] = {
+            "rows": ties[0],
+            "cols": ties[1],
+            "lonlat": packed,
+            "dtype": degrees.dtype.str,
+        }
+        thinned = Curvilinear(**by)
+        points, *slopes = thinned.surface(col + 0.5, row + 0.5)
         sizes = np.minimum(*(np.linalg.norm(slope, axis=0) for slope in slopes))
         misses = np.linalg.norm(points / np.linalg.norm(points, axis=0) - truth, axis=0) / sizes
         known = misses[np.isfinite(misses)]
         is_whole = known.size == np.isfinite(truth[0]).sum()
-        is_last = step == 1 or 4 * len(ties[0]) * len(ties[1]) > _MOST_TIE_POINTS * 2
+        is_last = step == 1 or 4 * len(ties[0]) * len(ties[1]) > _MOST_TIE_POINTS
         if known.size and (is_last or (is_whole and known.max() <= _TIE_TOLERANCE)):
             notice = (
                 f"{name} is placed by every {step}th row and column of its coordinates, which miss "
@@ -207,7 +215,12 @@ def _curvilinear(lon: np.ndarray, lat: np.ndarray, crs: str, name: str) -> Place
             notices = (notice,) if step > 1 and known.max() > _TIE_TOLERANCE else ()
             size = math.degrees(np.nanmedian(sizes))
             return Placed(
-                crs, Box(0, 0, height, width), {"kind": "curvilinear", **by}, size, notices
+                crs,
+                Box(0, 0, height, width),
+                {"kind": "curvilinear", **by},
+                size,
+                notices,
+                thinned.columns_around(),
             )
         if is_last:
             break

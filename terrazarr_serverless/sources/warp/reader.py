@@ -106,9 +106,10 @@ class WarpReader:
         by_point = None if is_inside else self._is_inside(u, v, base)
         if kernel in BY_AREA or (kernel in RADIUS and positions.shrink > SMOOTHING_FROM):
             corners = positions.corners()
-            by_area = np.isfinite(corners).all(axis=(0, 1))
             by_point = np.ones(u.size, bool) if by_point is None else by_point
             centres = np.array([u, v], np.float64) + np.array(base)[:, None]
+            by_area = np.isfinite(corners).all(axis=(0, 1))
+            by_area &= np.logical_not(positions.is_torn(corners, centres))
             if kernel in RADIUS:
                 widths = smoothing_widths(corners)
                 by_area &= by_point & (widths > 0).any(axis=0)
