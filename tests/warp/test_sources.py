@@ -93,3 +93,17 @@ def test_the_plan_includes_the_warp(tmp_path, out):
     source = write_tiff(tmp_path / "in.tif", noise((300, 300)))
     plain, warped = (plan(source, out, to_crs=crs).plan for crs in (None, MERCATOR))
     assert warped.task_memory_bytes > plain.task_memory_bytes + 2**25
+
+
+@pytest.mark.parametrize("given", [{"method": "majority"}, {"class_fractions": True}])
+def test_what_the_options_call_classes_is_not_interpolated(tmp_path, out, given):
+    source = write_tiff(tmp_path / "in.tif", noise((40, 40), "uint8") // 100 * 10 + 10, nodata=0)
+    convert(source, out, to_crs="EPSG:3035", **given)
+    assert set(np.unique(plane(out))) == {0, 10, 20, 30}
+
+
+def test_a_sum_of_interpolated_pixels_gets_a_notice(tmp_path, out):
+    source = write_tiff(tmp_path / "in.tif", noise((40, 40)))
+    for kernel in (None, "sum"):
+        notices = plan(source, out, resolution=90, method="sum", resampling=kernel).plan.notices
+        assert ("--resampling sum" in " ".join(notices)) == (kernel is None)

@@ -42,6 +42,12 @@ def output_grid(
         if chosen:
             _check_overlap(grid, covered, options)
     told = [text for each in sources for text in (*each.notices, each.datum_shift(grid)) if text]
+    is_resampled = any(getattr(options, name) for name in GRID_OPTIONS if name != "extent")
+    if is_resampled and "sum" in options.method.values() and not options.resampling:
+        told.append(
+            "--method sum adds up only the overviews, and level 0 is interpolated, which changes "
+            "the total. --resampling sum keeps it."
+        )
     notices += [text for text in dict.fromkeys(told) if text not in notices]
     return grid
 

@@ -170,7 +170,7 @@ class Positions:
         return corners
 
     def is_torn(self, corners: np.ndarray, centres: np.ndarray) -> np.ndarray | bool:
-        """Which pixels lie across a fold of a curvilinear grid, as in the Arctic of ocean models."""
+        """Which pixels lie across a curvilinear grid's fold, as in an ocean model's Arctic."""
         if self.nodes is not None or self._warp.placed_by["kind"] != "curvilinear":
             return False
         off = corners.mean(axis=1) - centres

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -93,6 +93,10 @@ def _keys(path: str, name: str) -> tuple[str, ...]:
     return f"/{path}/{name}", f"{path}/{name}", name
 
 
+def _chosen(by_variable: Mapping[str, str], path: str, name: str) -> str | None:
+    return next(filter(None, map(by_variable.get, (*_keys(path, name), ""))), None)
+
+
 def check_resampling(groups: tuple[Group, ...], options: Options) -> None:
     data = [
         (group.path, variable.name)
@@ -136,9 +140,11 @@ def _parts(raster: Raster, path: str, options: Options) -> Iterator[tuple[Raster
 
 
 def _kernel(variable: Variable, dtype: np.dtype, path: str, options: Options) -> str:
-    default = "nearest" if variable.kind == "classes" or dtype.kind == "b" else "bilinear"
-    chosen = (options.resampling.get(key) for key in (*_keys(path, variable.name), ""))
-    kernel = next(filter(None, chosen), default)
+    method = _chosen(options.method, path, variable.name)
+    has_classes = variable.kind == "classes" or dtype.kind == "b" or method in ("mode", "majority")
+    has_classes |= options.class_fractions and dtype.kind in "iu" and method is None
+    default = "nearest" if has_classes else "bilinear"
+    kernel = _chosen(options.resampling, path, variable.name) or default
     if dtype.kind == "c" and kernel in ("min", "max", "mode"):
         raise Refused(f"{variable.name} is complex, and has no order for --resampling {kernel}.")
     if kernel == "sum" and np.any(variable.attrs.get("add_offset", 0)):
