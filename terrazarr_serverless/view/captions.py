@@ -21,7 +21,9 @@ def title(choice: Choice) -> str:
 
 
 def units(variable: PyramidVariable) -> str:
-    return str(variable.native.attrs.get("units") or "")
+    """Nothing for CF's "1", which after a number would read as another number."""
+    stated = str(variable.native.attrs.get("units") or "")
+    return "" if stated == "1" else stated
 
 
 def quantity(choice: Choice) -> str:

@@ -37,6 +37,13 @@ def make_public(client, bucket, store="*.zarr"):
     client.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
 
 
+class Unlisted(http.server.SimpleHTTPRequestHandler):
+    """Answers as S3 does to those who may not list."""
+
+    def send_error(self, *_):
+        super().send_error(403)
+
+
 @contextlib.contextmanager
 def plain_server(folder, kind=http.server.SimpleHTTPRequestHandler):
     """Python's own, which knows neither Range nor CORS."""

@@ -5,6 +5,7 @@ import re
 import matplotlib
 import numpy as np
 import pytest
+import xarray as xr
 from selenium.webdriver import Keys
 
 from tests.s3_server import free_port
@@ -142,6 +143,26 @@ def test_a_colour_image_lies_where_it_should_and_damage_is_shown(driver, tmp_pat
     with serving(store, "--no-open") as server:
         tab = Tab(driver, server.url, drawn=False)
         tab.expect("error", "0/data is damaged")
+
+
+def test_a_sparse_point_cloud_that_is_away_for_a_moment(driver, tmp_path):
+    x, y = np.array([0.5, 4095.5, 2040.5]), np.array([0.5, 4095.5, 2040.5])
+    points = xr.Dataset({"data": ("point", [1.0, 2, 3])}, {"x": ("point", x), "y": ("point", y)})
+    store = pyramid(tmp_path / "out.zarr", points, resolution=1, chunk_size=256, shard_size=1024)
+    with serving(store, "--no-open") as server:
+        store.rename(tmp_path / "away")
+        tab = Tab(driver, server.url, drawn=False)
+        tab.expect("error", "is gone")
+        (tmp_path / "away").rename(store)
+        tab.button("Zoom In")
+        tab.button("Reset")
+        tab.expect("status", "level 3")
+        # The cell is about a screen pixel, so the click is sent as an event with its position.
+        tab.run(
+            "const Tap = Bokeh.require('core/bokeh_events').Tap;"
+            "model('map').trigger_event(new Tap(0, 0, 2047, 2047, {}))"
+        )
+        tab.expect("series-caption", "data: 3; nearest point, x 2040.5, y 2040.5")
 
 
 def test_pixel_space_complex_and_hostile_names(driver, tmp_path):

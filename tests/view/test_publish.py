@@ -4,6 +4,7 @@ import http.server
 import io
 import json
 import re
+import shutil
 from importlib import resources
 from pathlib import Path
 
@@ -37,7 +38,7 @@ from terrazarr_serverless.publish import after_run, before_run
 from terrazarr_serverless.published import is_ours
 from terrazarr_serverless.storage import Location
 from tests.harness import write_zarr
-from tests.view.site import plain_server
+from tests.view.site import Unlisted, plain_server
 from tests.view.stores import dataset, pyramid
 
 DAYS = np.array(["2024-01-01T12", "2024-01-02T12", "2024-01-03T12"], "datetime64[ns]")
@@ -212,26 +213,18 @@ def test_a_sparse_store_opens_where_absent_objects_are_refused(tmp_path):
         tmp_path / "out.zarr", dataset({"data": (("y", "x"), values)}), nodata=0, sharding=False
     )
 
-    class Unlisted(http.server.SimpleHTTPRequestHandler):
-        """As S3 to those who may not list."""
-
-        absent = 403
-
-        def send_error(self, *_):
-            super().send_error(self.absent)
-
-        def send_head(self):
-            if "_terrazarr" in self.path or self.path.endswith(forbidden):
-                return super().send_error(403)
-            return super().send_head()
-
-    forbidden = ()
+    shutil.rmtree(tmp_path / "out.zarr/_terrazarr")
     with plain_server(tmp_path, Unlisted) as site:
         data = open_pyramid(f"{site}/out.zarr")["0"]["data"]
         np.testing.assert_array_equal(data.compute().fillna(0), values)
-        Unlisted.absent, forbidden = 404, ("data/c/0/0",)
-        with pytest.raises(Denied):
-            open_pyramid(f"{site}/out.zarr")["0"]["data"].load()
+
+    class Forbidding(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            is_private = self.path.endswith("data/c/0/0")
+            return self.send_error(403) if is_private else super().send_head()
+
+    with plain_server(tmp_path, Forbidding) as site, pytest.raises(Denied):
+        open_pyramid(f"{site}/out.zarr")["0"]["data"].load()
 
 
 def test_a_notebook_shows_progress(tmp_path, monkeypatch):

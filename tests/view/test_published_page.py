@@ -12,7 +12,7 @@ from zarr.codecs import GzipCodec, ZstdCodec
 
 from terrazarr_serverless import Refused, open_pyramid, publish
 from tests.s3_server import S3Server
-from tests.view.site import Visitor, make_public, npm_packages, plain_server
+from tests.view.site import Unlisted, Visitor, make_public, npm_packages, plain_server
 from tests.view.stores import NORTH, WEST, centre, dataset, from_geotiff, pyramid, stored
 
 pytestmark = pytest.mark.tools
@@ -196,6 +196,18 @@ def test_the_page_says_what_its_server_lacks(driver, minio, packages, tmp_path):
         minio.put(store, "s3://maps/elsewhere.zarr")
         shutil.copy(store / "index.html", tmp_path / "again.html")
         assert Visitor(driver, f"{site}/again.html").value(centre(4, 4), "row 4") == "1"
+
+
+def test_absent_chunks_that_the_server_refuses_are_empty(driver, packages, tmp_path):
+    values = np.zeros((32, 32), "uint8")
+    values[:16] = 5
+    data = dataset({"data": (("y", "x"), values)})
+    publish(pyramid(tmp_path / "out.zarr", data, nodata=0, sharding=False), libraries=packages)
+    with plain_server(tmp_path, Unlisted) as site:
+        page = Visitor(driver, f"{site}/out.zarr/index.html")
+        assert page.value(centre(4, 4), "row 4,") == "5"
+        assert page.value(centre(24, 4), "row 24,") == "no data"
+        assert page.text("problem") == ""
 
 
 def test_libraries_are_checked_and_kept(packages, tmp_path):
