@@ -23,8 +23,12 @@ from .collection.names import NamePattern
 def describe(
     data: Any, options: Options, meter: Meter | None = None, interpret: Interpreter = cf.describe
 ) -> Source:
-    """Read the metadata of a path, a URL or an xarray object, and none of its pixels."""
+    """Read the metadata of a path or URL, several, or an xarray object, and none of its pixels."""
     try:
+        if isinstance(options.like, str):
+            from .warp.like import with_grid
+
+            options = with_grid(options, describe)
         source = _describe(data, options, meter or Meter(), interpret)
         left = replace(options, **source.overrides)
         if has_target(left) or left.extent or left.resampling:
@@ -37,6 +41,11 @@ def describe(
 
 
 def _describe(data: Any, options: Options, meter: Meter, interpret: Interpreter) -> Source:
+    if isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike):
+        urls = [Location.parse(each).url for each in data]
+        listing.refuse_mixed("The list", urls)
+        files = opening.files_for(Location(urls[0]), options, meter)
+        return _collection(f"the list that starts with {urls[0]}", urls, urls, files, options)
     if not isinstance(data, str | os.PathLike):
         from .xarray.describe import describe as describe_object
 

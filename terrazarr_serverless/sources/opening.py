@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import Missing, Refused
-from ..model.source import Source
+from ..model.source import Group, Source
 from ..options import Options
 from ..storage import Entry, Location, Meter
 from .cf import describe as cf
@@ -103,7 +103,7 @@ def open_items(
         mine = wanted and tuple(each for each in wanted if each.strip("/") in held)
         rasters = {a.name for node in nodes for a in node.arrays.values() if len(a.shape) > 1}
         if wanted and rasters.isdisjoint(each.rpartition("/")[2] for each in mine or ()):
-            return Source(name, ())
+            return Source(name, (Group("", None),))
         return cf.describe(name, nodes, replace(given, variables=mine))
 
     def described(url: str) -> Source:

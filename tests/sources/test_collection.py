@@ -78,7 +78,7 @@ def test_variables_are_merged_and_what_has_no_time_is_taken_once(folder, out):
         data = dataset(values[step : step + 1], [step])
         data["land"] = ("lat", "lon"), values[3] + step
         save(data, folder / f"tas{1 - step}.nc")
-    save(dataset(values[2:3], [1], name="pr"), folder / "pr.nc")
+    save(dataset(values[2:3], [1], name="pr"), folder / "pr.zarr")
     notices = " ".join(describe(folder).notices)
     assert "No file holds pr at 2000-01-01" in notices
     assert "land has no time" in notices
@@ -88,7 +88,14 @@ def test_variables_are_merged_and_what_has_no_time_is_taken_once(folder, out):
     assert_array_equal(found["pr"], [np.full((12, 20), np.nan), values[2]])
     assert_array_equal(found["land"], values[3])
     assert raster_of(folder, variables="pr").layout.shape == (1, 12, 20)
+    assert raster_of(folder, variables="tas").layout.shape == (2, 12, 20)
     assert "'rain'" in refusal(folder, variables="pr,rain")
+
+
+def test_a_python_list_is_a_collection(folder, out):
+    values = field(2)
+    convert([save(dataset(values[n : n + 1], [n]), folder / f"{n}.nc") for n in (1, 0)], out)
+    assert_array_equal(opened(out)["tas"], values)
 
 
 def test_files_with_a_scalar_time_get_a_dimension(folder, out):

@@ -33,6 +33,8 @@ class BoxIndex:
 
 def first_gap(boxes: Sequence[Box], height: int, width: int) -> tuple[int, int] | None:
     """A row and a column that no box covers."""
+    if Box(0, 0, height, width) in boxes:
+        return None
     index = BoxIndex(boxes)
     # A gap's first row is the raster's, or the one below some box.
     for row in sorted({0, *(box.bottom for box in boxes if 0 < box.bottom < height)}):
