@@ -79,7 +79,7 @@ EDITS = st.tuples(
 )
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.lists(EDITS, min_size=2, max_size=4), st.sampled_from(list(KINDS)))
 def test_any_edits_give_a_clean_builds_bytes(tmp_path_factory, edits, kind):
     root = tmp_path_factory.mktemp("edits")

@@ -81,13 +81,15 @@ def unopened(
     stamp: str = "",
     size: int = 0,
 ) -> Group:
-    """A file as a catalogue tells of it. The task that reads it checks its size and dtype."""
+    """A file as a catalogue tells of it. Its reader checks its size, bands and dtype."""
     shape, nodata = (grid.height, grid.width), variables[0].nodata
     band = Band(nodata=nodata[0].real if nodata else None)
     header, box = Header(url, shape, dtype, (band,) * bands, None, None, {}), Box(0, 0, *shape)
     contents = Contents(url, (stamp,), (_USUAL_BLOCK,) * 2, bands == 1, None, [(box, size)])
     mosaic = Mosaic(header, [MosaicItem(url, box, shape, sparse=header.sparse)], [contents])
-    return Group("", grid, (_raster(mosaic, variables, replace(options, stack=None)),))
+    raster = _raster(mosaic, variables, options)
+    layout = replace(raster.layout, detail={**raster.layout.detail, "bands": bands})
+    return Group("", grid, (replace(raster, layout=layout),))
 
 
 def _source(
@@ -188,6 +190,6 @@ def _raster(mosaic: Mosaic, found: tuple[Variable, ...], options: Options) -> Ra
             "pieces": hashlib.sha256(json.dumps(mosaic.items).encode()).hexdigest()[:32],
         },
     )
-    dims = (options.stack, "band") if options.stack else ("band",)
+    dims = (options.stack, "band") if options.stack and layers else ("band",)
     inventory = MosaicInventory(mosaic, absent, gap_value or 0)
     return Raster(layout, dims, found, inventory, absent, usage=f"{nodata} {gap_value or 0}")

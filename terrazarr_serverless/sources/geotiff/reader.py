@@ -102,6 +102,11 @@ class GeoTiffReader:
         with self._lock:
             opened = self._open(number)
         image, mask_image = opened.images()
+        if (described := self._layout.detail.get("bands", image.samples)) != image.samples:
+            raise Changed(
+                f"{item.url} has {image.samples} bands, not the {described} that its catalogue "
+                "describes: mend the catalogue."
+            )
         inner = region.moved(-item.corner[0], -item.corner[1])
         values = np.empty((len(sources), *inner.shape), self._layout.dtype)
         if not (stored := image.read(sources, inner, values, item.sparse)):
