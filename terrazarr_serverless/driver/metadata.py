@@ -34,6 +34,8 @@ def build_metadata(spec: OutputSpec) -> Documents:
             _carry(documents, group.path, item, item.values)
     for pyramid in spec.pyramids:
         _add_pyramid(documents, pyramid, spec.storing)
+        if name := spec.options.tile_matrix_set:
+            documents.group(pyramid.group.path, _tile_attrs(pyramid, name, spec.storing.chunk))
     return documents
 
 
@@ -86,6 +88,17 @@ def _add_pyramid(documents: Documents, pyramid: PyramidSpec, storing: Storing) -
                 form = _form((*channels, len(classes)), shape, FRACTION_RULE.overview, storing)
                 path = join(folder, output.fraction_name)
                 documents.array(path, (*dims[:-2], dim, "y", "x"), own, **form)
+
+
+def _tile_attrs(pyramid: PyramidSpec, name: str, chunk: int) -> dict[str, Any]:
+    from ..sources.warp.tile_sets import tile_set
+
+    tiles = tile_set(name)
+    if tiles.tile != chunk:
+        return {}
+    place = Georeference(pyramid.placement.transform, None, pyramid.levels)
+    west, _, _, north = tiles.bounds
+    return place.tile_attrs(name, (west, north), tiles.cell_size * 2**tiles.first_zoom, chunk)
 
 
 def _kept(axis: Axis, size: int, level: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 
+import morecantile
 import numpy as np
 import pyproj
 import pytest
@@ -123,6 +124,20 @@ def test_a_code_is_stated_only_for_the_very_crs(tmp_path, crs, code):
     assert attrs.get("proj:code") == code
     assert pyproj.CRS(attrs["proj:wkt2"]) == pyproj.CRS(code or crs)
     assert code is None or attrs["proj:wkt2"] == pyproj.CRS(code).to_wkt("WKT2_2019")
+
+
+def test_chunks_are_named_as_the_tiles_of_a_well_known_set(tmp_path):
+    source = write_zarr(tmp_path / "in.zarr", np.ones((300, 300), "uint8"))
+    convert(source, tmp_path / "out.zarr", tile_matrix_set="WebMercatorQuad", levels=2)
+    attrs = validate(tmp_path / "out.zarr", "multiscales", "spatial", "proj")
+    stated = attrs["terrazarr:tiles"]
+    tiles = morecantile.tms.get(stated["tile_matrix_set"])
+    assert list(stated["levels"]) == ["0", "1"]
+    for entry in attrs["multiscales"]["layout"]:
+        a, _, c, _, e, f = entry["spatial:transform"]
+        first = stated["levels"][entry["asset"]]
+        box = tiles.xy_bounds(first["column"], first["row"], first["zoom"])
+        assert box == pytest.approx((c, f + 256 * e, c + 256 * a, f), abs=0.01)
 
 
 def test_oblong_pixels_have_no_tile_matrices(tmp_path):
