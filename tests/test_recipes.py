@@ -218,7 +218,8 @@ def test_run_on_lambda(cloud, s3_server):  # noqa: F811
     for command in commands("Run on Lambda", {"s3://my-data": cloud.data}):
         done = cloud.cli(*command, configured=False)
         assert done.returncode == 0, done.stdout + done.stderr
-    assert "invocation" in done.stdout
+    assert "GB-seconds" in done.stdout
+    assert cloud.function.payloads
     reach = {"endpoint_url": s3_server.endpoint}
     dem = xr.open_zarr(f"{cloud.data}/pyramids/dem.zarr", group="0", storage_options=reach)
     equal(dem["data"], SCENE)
