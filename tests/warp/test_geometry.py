@@ -3,6 +3,7 @@
 import numpy as np
 import pyproj
 import pytest
+import rasterio.shutil
 import xarray as xr
 from affine import Affine
 from rasterio.control import GroundControlPoint
@@ -76,7 +77,10 @@ def test_like_takes_the_grid_of_a_raster_or_a_pyramid(tmp_path, tiff, out):
     assert agreement(plane(out), nearest(noise((90, 100)), *positions(out))) > 0.998
     convert(tiff, tmp_path / "again.zarr", like=out, resampling="nearest")
     np.testing.assert_array_equal(plane(tmp_path / "again.zarr"), plane(out))
-    with pytest.raises(Refused, match=r"no\.tif"):
+    rasterio.shutil.copy(other, tmp_path / "other.img", driver="HFA")
+    convert(tiff, tmp_path / "other.zarr", like=tmp_path / "other.img")
+    assert grid_of(tmp_path / "other.zarr")[0].almost_equals(transform)
+    with pytest.raises(Refused, match=r"--like .*no\.tif"):
         convert(tiff, tmp_path / "no.zarr", like=tmp_path / "no.tif")
 
 

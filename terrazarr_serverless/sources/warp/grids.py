@@ -17,7 +17,6 @@ from ...options import Options, flag_of
 from . import coverage, tile_sets
 from . import crs as crs_of
 from .geolocation import around
-from .like import grid_like
 from .mapping import Warp
 from .placed import Placed, placed
 
@@ -31,9 +30,10 @@ def output_grid(
 ) -> Grid:
     """One grid for all of these groups. Its CRS is by default that of the finest."""
     _check_options(options)
+    like = options.like
+    assert not isinstance(like, str), "`like.with_grid` reads it first"
     with np.errstate(all="ignore"):
         sources = [placed(group, options, name) for group in groups]
-        like = grid_like(options) if options.like else None
         crs = like.crs if like and like.crs else _crs(sources, options)
         warps = [source.warp_to_crs(crs) for source in sources]
         chosen = like or options.extent

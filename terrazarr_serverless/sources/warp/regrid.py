@@ -142,7 +142,7 @@ def _parts(raster: Raster, path: str, options: Options) -> Iterator[tuple[Raster
 def _kernel(variable: Variable, dtype: np.dtype, path: str, options: Options) -> str:
     method = _chosen(options.method, path, variable.name)
     has_classes = variable.kind == "classes" or dtype.kind == "b" or method in ("mode", "majority")
-    has_classes |= options.class_fractions and dtype.kind in "iu" and method is None
+    has_classes |= options.class_fractions and dtype.kind in "iu"
     default = "nearest" if has_classes else "bilinear"
     kernel = _chosen(options.resampling, path, variable.name) or default
     if dtype.kind == "c" and kernel in ("min", "max", "mode"):
