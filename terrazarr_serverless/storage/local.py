@@ -11,8 +11,9 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from ..errors import Denied, Fault, Missing, Replaced
+from ..errors import Fault, Missing, Replaced
 from .base import WORKING, Bytes, Entry, Storage, Upload, changed
+from .disk import NO_HARD_LINKS, as_faults, in_folder, link_new
 
 TEMPORARY = f"{WORKING}tmp"
 """Files grow here and are then renamed, so a killed writer leaves nothing among the shards.
@@ -23,45 +24,10 @@ none can succeed once that folder is gone, however long the process was paused.
 _CLOSED = ".closed-"
 
 BUFFER_BYTES = 2**20
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
-"""How exFAT, and many shares and FUSE mounts, answer a request for one."""
-_RACES = 20
-"""How often another process may remove an empty folder that we have just made."""
-
-
-@contextlib.contextmanager
-def _faults(path: str) -> Iterator[None]:
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        raise Missing(f"{path} does not exist: check the path, or restore the file.") from None
-    except PermissionError:
-        raise Denied(f"Access to {path} is denied: check its permissions.") from None
-    except OSError as error:
-        remedy = "free some space" if error.errno == errno.ENOSPC else "check the path and its disk"
-        raise Fault(f"{path}: {error.strerror}: {remedy}.") from None
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:
     return Entry(key, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
-
-
-def _in_folder(path: str, action: Callable[[], object]) -> None:
-    """Make the folder of `path` and act in it, though others prune empty folders meanwhile."""
-    for attempts_left in reversed(range(_RACES)):
-        is_made = False
-        try:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            is_made = True
-            action()
-            return
-        except (FileExistsError, FileNotFoundError, NotADirectoryError) as error:
-            if is_made and not (attempts_left and isinstance(error, FileNotFoundError)):
-                raise
-    raise Fault(
-        f"{path} cannot be written, as a part of its path is a file or a broken link: choose "
-        "another output."
-    )
 
 
 class LocalStorage(Storage):
@@ -71,7 +37,7 @@ class LocalStorage(Storage):
         self, key: str, start: int = 0, stop: int | None = None, stamp: str | None = None
     ) -> bytes:
         path = self.url_of(key)
-        with _faults(path), open(path, "rb") as file:
+        with as_faults(path), open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             start, stop, _ = slice(start, stop).indices(size)
             file.seek(start)
@@ -84,7 +50,7 @@ class LocalStorage(Storage):
     def stat(self, key: str) -> Entry | None:
         path = self.url_of(key)
         try:
-            with _faults(path):
+            with as_faults(path):
                 status = os.stat(path)
         except Missing:
             return None
@@ -109,7 +75,7 @@ class LocalStorage(Storage):
         if f"{prefix}/".startswith(f"{TEMPORARY}/") or (self.fence and self._link_in(prefix)):
             return
         path = self.url_of(prefix)
-        with contextlib.suppress(Missing), _faults(path), os.scandir(path) as items:
+        with contextlib.suppress(Missing), as_faults(path), os.scandir(path) as items:
             for item in items:
                 key = f"{prefix}/{item.name}" if prefix else item.name
                 if item.is_dir():
@@ -128,7 +94,7 @@ class LocalStorage(Storage):
             return link
         while waiting:
             path = self.url_of(prefix := waiting.pop())
-            with contextlib.suppress(Missing), _faults(path), os.scandir(path) as items:
+            with contextlib.suppress(Missing), as_faults(path), os.scandir(path) as items:
                 for item in filter(os.DirEntry.is_dir, items):
                     waiting.append(f"{prefix}/{item.name}" if prefix else item.name)
                     if item.is_symlink():
@@ -150,11 +116,11 @@ class LocalStorage(Storage):
 
     def open_fence(self) -> None:
         self._require_inside(TEMPORARY)
-        with _faults(self.url):
-            _in_folder(self._temporary(), lambda: None)
+        with as_faults(self.url):
+            in_folder(self._temporary(), lambda: None)
 
     def _temporaries(self) -> list[os.DirEntry[str]]:
-        with contextlib.suppress(Missing), _faults(self.url_of(TEMPORARY)):
+        with contextlib.suppress(Missing), as_faults(self.url_of(TEMPORARY)):
             return [] if self._link_in(TEMPORARY) else list(os.scandir(self.url_of(TEMPORARY)))
         return []
 
@@ -165,10 +131,10 @@ class LocalStorage(Storage):
     def close_fences(self, tokens: Iterable[str]) -> None:
         folder = self.url_of(TEMPORARY)
         for token in set(tokens).intersection(self.fences()):
-            with contextlib.suppress(Missing), _faults(folder):
+            with contextlib.suppress(Missing), as_faults(folder):
                 os.rename(f"{folder}/{token}", f"{folder}/{_CLOSED}{uuid.uuid4().hex}")
         for item in self._temporaries():
-            with contextlib.suppress(Missing), _faults(item.path):
+            with contextlib.suppress(Missing), as_faults(item.path):
                 if not item.is_dir(follow_symlinks=False):
                     os.unlink(item.path)
                 elif item.name.startswith(_CLOSED):
@@ -186,7 +152,7 @@ class LocalStorage(Storage):
             self._require_fence()
             self._require_inside(key.rpartition("/")[0])
         try:
-            with _faults(self.url_of(key)):
+            with as_faults(self.url_of(key)):
                 yield
         except Missing:
             self._require_fence()
@@ -201,7 +167,7 @@ class LocalStorage(Storage):
         if self.fence:
             action()
         else:
-            _in_folder(temporary, action)
+            in_folder(temporary, action)
 
     def upload(self, key: str) -> _LocalUpload:
         return _LocalUpload(self, key)
@@ -302,7 +268,7 @@ class _LocalUpload(Upload):
             try:
                 os.link(path, self._temporary)
             except OSError as error:
-                if error.errno not in (*_NO_HARD_LINKS, errno.EXDEV, errno.EMLINK):
+                if error.errno not in (*NO_HARD_LINKS, errno.EXDEV, errno.EMLINK):
                     raise
                 shutil.copyfile(path, self._temporary)
                 self._size = os.path.getsize(self._temporary)
@@ -321,7 +287,7 @@ class _LocalUpload(Upload):
         def link() -> None:
             nonlocal is_mine
             try:
-                _link_new(self._temporary, self._path)
+                link_new(self._temporary, self._path)
             except FileExistsError:
                 is_mine = False
 
@@ -331,7 +297,7 @@ class _LocalUpload(Upload):
     def _place(self, action: Callable[[], None]) -> None:
         self.flush()
         with self._storage._changing(self._key):
-            _in_folder(self._path, action)
+            in_folder(self._path, action)
         self._storage.meter.add(puts=1, bytes_written=self._size)
 
     def discard(self) -> None:
@@ -341,14 +307,3 @@ class _LocalUpload(Upload):
             os.unlink(self._temporary)
 
     close = discard
-
-
-def _link_new(path: str, new: str) -> None:
-    """Give a file a second name, or raise FileExistsError."""
-    try:
-        os.link(path, new)
-    except OSError as error:
-        if error.errno not in _NO_HARD_LINKS:
-            raise
-        with open(path, "rb") as source, open(new, "xb") as target:
-            target.write(source.read())

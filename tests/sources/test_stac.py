@@ -263,7 +263,7 @@ def test_a_remote_catalogue_leads_to_no_local_file(tmp_path, listing, bucket, s3
             {},
             r"gone\.tif does not",
         ),
-        (lambda items: items[1].pop("assets"), {}, "JSON but no STAC"),
+        (lambda items: items[1].pop("assets"), {}, "Feature 2 of .* is no STAC item"),
         (lambda items: [each["assets"].clear() for each in items], {}, "no raster asset"),
         (lambda items: None, {"variables": "blue"}, "'blue'.*nir, red"),
     ],

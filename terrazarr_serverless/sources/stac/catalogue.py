@@ -82,7 +82,7 @@ def _visit(request: _Request, files: Files) -> tuple[list[Scene], list[_Request]
     if isinstance(document, Scene):
         # The file may have been moved since it was written, and its assets with it.
         return [dataclasses.replace(document, home=None)], []
-    if not _is_stac(document):
+    if not _is_stac(document, url):
         raise Refused(
             f"{url} is JSON but no STAC: give an item, an ItemCollection, a catalogue or the URL "
             "of a search; for a zarr store, give its folder."
@@ -108,11 +108,17 @@ def _fetch(request: _Request, files: Files) -> tuple[bytes, str]:
     return data, url
 
 
-def _is_stac(document: Any) -> bool:
+def _is_stac(document: Any, url: str) -> bool:
     if not isinstance(document, dict):
         return False
     if isinstance(features := document.get("features"), list):
-        return all(isinstance(feature, Scene) for feature in features)
+        for number, feature in enumerate(features, 1):
+            if not isinstance(feature, Scene):
+                raise Refused(
+                    f"Feature {number} of {url} is no STAC item, which has the type Feature and "
+                    "assets: correct it, or remove it."
+                )
+        return True
     return "stac_version" in document and document.get("type") != "Feature"
 
 

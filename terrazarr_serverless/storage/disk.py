@@ -1,0 +1,57 @@
+"""Steps on a file system that other processes use too, and whose errors become faults."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterator
+
+from ..errors import Denied, Fault, Missing
+
+NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+"""How exFAT, and many shares and FUSE mounts, answer a request for one."""
+_RACES = 20
+"""How often another process may remove an empty folder that we have just made."""
+
+
+@contextlib.contextmanager
+def as_faults(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        raise Missing(f"{path} does not exist: check the path, or restore the file.") from None
+    except PermissionError:
+        raise Denied(f"Access to {path} is denied: check its permissions.") from None
+    except OSError as error:
+        remedy = "free some space" if error.errno == errno.ENOSPC else "check the path and its disk"
+        raise Fault(f"{path}: {error.strerror}: {remedy}.") from None
+
+
+def in_folder(path: str, action: Callable[[], object]) -> None:
+    """Make the folder of `path` and act in it, though others prune empty folders meanwhile."""
+    for attempts_left in reversed(range(_RACES)):
+        is_made = False
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            is_made = True
+            action()
+            return
+        except (FileExistsError, FileNotFoundError, NotADirectoryError) as error:
+            if is_made and not (attempts_left and isinstance(error, FileNotFoundError)):
+                raise
+    raise Fault(
+        f"{path} cannot be written, as a part of its path is a file or a broken link: choose "
+        "another output."
+    )
+
+
+def link_new(path: str, new: str) -> None:
+    """Give a file a second name, or raise FileExistsError."""
+    try:
+        os.link(path, new)
+    except OSError as error:
+        if error.errno not in NO_HARD_LINKS:
+            raise
+        with open(path, "rb") as source, open(new, "xb") as target:
+            target.write(source.read())
