@@ -154,6 +154,12 @@ def test_a_file_that_belies_its_catalogue_is_named(tmp_path, lie):
         convert(saved(tmp_path / "item.json", one), tmp_path / "out")
 
 
+def test_bands_that_the_catalogue_omits_are_not_dropped(tmp_path):
+    one = item("a", TIMES[0], {"rgb": asset(tmp_path / "a.tif", pixels(0, (3, 20, 30)))})
+    with pytest.raises(RunFailed, match=r"a\.tif has 3 bands, not the 1"):
+        convert(saved(tmp_path / "item.json", one), tmp_path / "out")
+
+
 def test_items_of_other_scales_are_unpacked(tmp_path):
     band = {"data_type": "uint16", "nodata": 0, "scale": 0.25}
     items = [
