@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import zarr
@@ -11,6 +12,8 @@ import zarr
 from ..errors import Fault, Refused
 from ..model import limits
 from ..model.grid import IDENTITY, Transform
+from ..model.rule import Encoding
+from ..model.source import Variable
 from ..parsing import fill_attribute
 from ..storage import Location, Storage
 from ..storage.zarr_store import ZarrStore
@@ -122,6 +125,8 @@ def _pyramid(storage: Storage, group: zarr.Group, layout: list[Attrs]) -> Iterat
         level_arrays = tuple(
             _level_array(level, asset.rasters[name], dims) for level, asset in holders
         )
+        stats = attrs.get("terrazarr:stats", {}).get(name, {})
+        level_arrays = (_with_valid_range(level_arrays[0], stats), *level_arrays[1:])
         method = _first(
             "resampling_method", level_arrays[-1].attrs, holders[-1][1].entry, attrs["multiscales"]
         )
@@ -215,6 +220,15 @@ def _level_array(level: Level, array: zarr.Array, dims: tuple[str, ...]) -> Leve
     return LevelArray(
         level, array, _axes(array, dims), tuple(dict.fromkeys(filter(_finite, nodata)))
     )
+
+
+def _with_valid_range(native: LevelArray, stats: Attrs) -> LevelArray:
+    """Level 0 keeps the pixels that CF's range leaves out. A run that counted them set it aside."""
+    variable = Variable("", attrs=dict(native.attrs))
+    limits = Encoding.of(variable, native.array.dtype).valid_range
+    counted = [stats[end] for end in ("min", "max") if isinstance(stats.get(end), int | float)]
+    applies = limits and all(limits[0] <= value <= limits[1] for value in counted)
+    return replace(native, valid_range=limits) if applies else native
 
 
 def _finite(value: complex) -> bool:

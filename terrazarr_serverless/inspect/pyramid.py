@@ -80,6 +80,8 @@ class LevelArray:
     axes: tuple[int, int]
     """Which of the array's axes are rows and columns. Other tools do not put them last."""
     nodata: tuple[Any, ...]
+    valid_range: tuple[Any, Any] | None = None
+    """The least and the greatest valid stored value."""
 
     @property
     def chunk(self) -> tuple[int, int]:
@@ -112,6 +114,8 @@ class LevelArray:
         valid = np.isfinite(values)
         for nodata in self.nodata:
             valid &= values != nodata
+        if self.valid_range:
+            valid &= (values >= self.valid_range[0]) & (values <= self.valid_range[1])
         return valid
 
     def unpack(self, values: Any) -> Any:

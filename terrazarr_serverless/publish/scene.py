@@ -155,6 +155,7 @@ def _level(variable: PyramidVariable, level_array: LevelArray) -> Json:
         # As bytes, since JSON's numbers hold neither NaN nor every 64-bit integer.
         "fill": _hex([array.fill_value], array.dtype),
         "nodata": _hex(level_array.nodata, array.dtype),
+        "valid": level_array.valid_range and [float(end) for end in level_array.valid_range],
         "packing": level_array.packing,
         "summed": variable.summed(level_array),
     }

@@ -69,3 +69,11 @@ def test_a_period_names_the_one_channel_in_it(tmp_path):
         choose(variable, ["time=2020-02"])
     with pytest.raises(Refused, match="no channel 2020-02-2:"):
         choose(variable, ["time=2020-02-2"])
+
+
+@pytest.mark.parametrize(("nodata", "shown"), [(None, [True, False]), ("none", [True, True])])
+def test_the_valid_range_hides_pixels_unless_the_run_set_it_aside(tmp_path, nodata, shown):
+    values = np.array([[50, 254], [50, 50]], "uint8")
+    data = dataset({"data": (("y", "x"), values, {"valid_range": [0, 100]})})
+    native = opened(pyramid(tmp_path / "out.zarr", data, nodata=nodata)).native
+    assert native.valid(values[0]).tolist() == shown

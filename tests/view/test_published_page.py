@@ -141,6 +141,7 @@ def test_exact_values_and_attributes_that_stay_text(driver, put, tmp_path):
         name: (("y", "x"), floats, {"units": markup, "_FillValue": 1e20}),
         "big": (("y", "x"), np.full((8, 8), 2**64 - 3, "uint64")),
         "classes": (("y", "x"), np.ones((8, 8), "uint8"), flags),
+        "ranged": (("y", "x"), np.full((8, 8), 254, "uint8"), {"valid_max": 100}),
         "waves": (("y", "x"), np.full((8, 8), 2j, "complex64")),
     }
     data = dataset(variables).assign_attrs(title=markup, summary=markup, institution=markup)
@@ -149,7 +150,7 @@ def test_exact_values_and_attributes_that_stay_text(driver, put, tmp_path):
     assert page.colours(centre(2, 2)) == [BACKGROUND]
     assert page.value(centre(6, 2), "row 6") == f"0.30000000000000004 {markup}"
     texts = {"big": str(2**64 - 3), "waves": "phase 1.571, amplitude 2", "classes": "1 <img"}
-    for variable, text in texts.items():
+    for variable, text in {"ranged": "no data", **texts}.items():
         page.pick("variable", variable)
         page.expect("value", text)
     assert page.text("legend") == flags["flag_meanings"]

@@ -28,9 +28,12 @@ function physical(level, values) {
       return isNodata ? NaN : Math.atan2(imaginary, real);
     };
   }
+  const [least, greatest] = level.valid?.map(Number) ?? [-Infinity, Infinity];
   return (at) => {
-    const value = Number(values[at]) * scale + offset;
-    return Number.isFinite(value) && !nodata.includes(values[at]) ? value : NaN;
+    const stored = values[at];
+    const value = Number(stored) * scale + offset;
+    const isValid = stored >= least && stored <= greatest && !nodata.includes(stored);
+    return isValid && Number.isFinite(value) ? value : NaN;
   };
 }
 
