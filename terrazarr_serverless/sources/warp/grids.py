@@ -29,7 +29,7 @@ def output_grid(
     groups: Sequence[Group], options: Options, notices: list[str], name: str = "The source"
 ) -> Grid:
     """One grid for all of these groups. Its CRS is by default that of the finest."""
-    _check_options(options)
+    check_options(options)
     like = options.like
     assert not isinstance(like, str), "`like.with_grid` reads it first"
     with np.errstate(all="ignore"):
@@ -52,7 +52,7 @@ def output_grid(
     return grid
 
 
-def _check_options(options: Options) -> None:
+def check_options(options: Options) -> None:
     clashes = [("like", other) for other in (*GRID_OPTIONS, "bbox") if other != "like"]
     for one, other in (*clashes, ("extent", "bbox")):
         if getattr(options, one) and getattr(options, other):

@@ -13,10 +13,12 @@ from ...model.source import Source
 from ...options import Options
 from ...storage import Location, Meter
 from .crs import checked_transform
+from .grids import check_options
 
 
 def with_grid(options: Options, describe: Callable[[str, Options], Source]) -> Options:
     """The options with the grid of --like in place of its path: north-up, as a pyramid's is."""
+    check_options(options)
     path, reach = str(options.like), options.storage_options("input")
     if pyramid := _of_pyramid(Location.parse(path, reach)):
         grids = {pyramid}
