@@ -147,6 +147,31 @@ def test_a_file_that_does_not_fit_is_refused_by_name(folder, change, words):
     assert "first.nc" in message or words == "decoded"
 
 
+def test_files_of_different_heights_are_no_series(folder):
+    for step, height in enumerate((2, 10)):
+        data = dataset(field(1), [step]).assign_coords(height=((), height, {"positive": "up"}))
+        save(data, folder / f"{step}.nc")
+    assert "the height of tas (10, not 2.0)" in refusal(folder)
+
+
+def test_longitudes_that_are_counted_in_two_ways(folder, out):
+    values = field(2, width=4)
+    for step, west in enumerate((350, -10)):
+        save(dataset(values[step : step + 1], [step], west=west), folder / f"{step}.nc")
+    assert "--wrap-longitude" in refusal(folder)
+    convert(folder, out, wrap_longitude=True)
+    assert_array_equal(opened(out)["tas"], values)
+
+
+def test_ascii_grids_of_whole_numbers_lie_beside_those_of_fractions(folder, out):
+    folder.mkdir()
+    for west, row in ((0, "1 2"), (2, "3.5 4")):
+        head = f"ncols 2\nnrows 1\nxllcorner {west}\nyllcorner 0\ncellsize 1\n"
+        (folder / f"{west}.asc").write_text(f"{head}{row}\n")
+    convert(folder, out, crs="EPSG:32632")
+    assert level(out, 0).ravel().tolist() == [1, 2, 3.5, 4]
+
+
 def test_any_format_is_stacked(folder, out):
     values = field(4).reshape(2, 2, 12, 20)
     for name, member in zip("ab", values, strict=True):

@@ -57,6 +57,8 @@ def _group(
     resamples = lattice.has_target(options)
     sets = lattice.lattices(footprints, options) if resamples else [list(range(len(items)))]
     laid = [lattice.lay([footprints[n] for n in numbers], options) for numbers in sets]
+    for numbers, each in zip(sets, laid, strict=True):
+        lattice.check_one_turn([footprints[n] for n in numbers], each.grid)
     placed = {
         number: (which, box)
         for which, (numbers, each) in enumerate(zip(sets, laid, strict=True))

@@ -76,6 +76,19 @@ def lay(files: Sequence[Footprint], options: Options) -> Laid:
     return Laid(grid, [box.moved(-whole.top, -whole.left) for box in boxes], overrides)
 
 
+def check_one_turn(files: Sequence[Footprint], grid: Grid) -> None:
+    """Refuse files that meet the same ground a turn apart, as at 350 and at -10 degrees."""
+    step = abs(grid.transform[0]) if grid.transform else 0
+    if not 360 < step * (grid.width - 2) < 1080 or not (spans := _longitudes(files, grid.crs)):
+        return
+    if max(width for _, width in spans) <= 360:
+        west, east = (files[spans.index(end(spans))].url for end in (min, max))
+        raise Refused(
+            f"{west} and {east} count longitudes differently, so that together they span more than "
+            "the globe: give --wrap-longitude, or convert them apart."
+        )
+
+
 def lattices(files: Sequence[Footprint], options: Options) -> list[list[int]]:
     """The numbers of the files, in sets that `lay` can put on one grid."""
     found: list[list[int]] = []

@@ -13,11 +13,11 @@ from ...model.rule import Encoding
 from ...model.source import Attrs, Raster, Variable
 from ...options import Options
 from .member import Member, Unpacking
-from .refusals import REWRITE, differs
+from .refusals import NAME_APART, REWRITE, differs
 
 _OF_STORED_VALUES = {"scale_factor", "add_offset", "missing_value", "nodata", "dtype"}
 _OF_STORED_VALUES |= {"valid_min", "valid_max", "valid_range"}
-_MEANINGS = ("units", "colormap", "flag_values", "flag_masks", "flag_meanings")
+_MEANINGS = ("units", "colormap", "flag_values", "flag_masks", "flag_meanings", "grib_level")
 _OUT_OF_REACH = 9999
 """A nodata value at least this large is taken to be no value of the quantity in any file."""
 
@@ -58,7 +58,10 @@ def settle(
     name, own = variables[0].name, [each[0] for each in unpackings]
     if len(variables) > 1 or ours[0].encoding.dtype.startswith("complex"):
         raise Refused(f"{members[odd[0]].name} is packed otherwise than {model.name}: {REWRITE}.")
-    if all((each.scale, each.offset) == (1, 0) for each in own):
+    # An ASCII grid states no dtype: GDAL takes one of whole numbers for integers.
+    is_text = all(member.raster.layout.detail.get("driver") == "AAIGrid" for member in members)
+    is_guessed = is_text and any(each.encoding.dtype.startswith("float") for each in own)
+    if not is_guessed and all((each.scale, each.offset) == (1, 0) for each in own):
         for number in odd:
             _check_plain(model.name, members[number].name, name, ours[0], own[number])
     dtype = "float32" if all(map(_fits_float32, own)) else "float64"
@@ -78,7 +81,8 @@ def _check_meanings(members: Sequence[Member], variables: Sequence[Variable]) ->
             if value != stated[0][1]:
                 shown = str(stated[0][1])[:40], str(value)[:40]
                 what = f"the {key} of {variables[0].name}"
-                raise differs(stated[0][0], url, what, shown, REWRITE)
+                remedy = NAME_APART if key == "grib_level" else REWRITE
+                raise differs(stated[0][0], url, what, shown, remedy)
 
 
 def _unpackings(member: Member, options: Options) -> list[Unpacking]:

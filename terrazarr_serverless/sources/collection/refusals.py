@@ -7,6 +7,7 @@ from typing import Any
 from ...errors import Refused
 
 REWRITE = "leave it out, or rewrite it to match"
+NAME_APART = "convert them apart, or name their variables with {variable} in --name-pattern"
 
 
 def differs(first: str, other: str, what: str, values: tuple[Any, Any], remedy: str) -> Refused:

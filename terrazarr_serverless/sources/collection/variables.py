@@ -13,7 +13,7 @@ from . import packing
 from .item import Item
 from .member import Member, Showing
 from .raster import Form
-from .refusals import REWRITE, differs, same_ground
+from .refusals import NAME_APART, REWRITE, differs, same_ground
 from .steps import Position, Steps
 
 Ground = tuple[int, Box]
@@ -111,14 +111,15 @@ def gathered(
                 if size != known:
                     raise differs(url, item.url, f"the length of {dim}", (known, size), REWRITE)
             members.append(member)
+        _check_heights([items[number] for number, _ in rasters], names[0])
         dims = list(shared)
         joins = steps.coordinate and steps.coordinate.name in dims and not _is_static(first, steps)
         axis = dims.index(steps.coordinate.name) if steps.coordinate and joins else None
         if axis is None:
             members = _once(members, names[0], steps, grounds, notices)
-        else:
-            _check_steps(members, names[0], steps, grounds, notices)
         members, variables, dtype = packing.settle(members, options, notices)
+        if axis is not None:
+            _check_steps(members, names[0], steps, grounds, notices)
         masked = any(member.raster.layout.masked for member in members)
         form = Form(variables, dtype, shared, axis, masked, first.raster.layout.alpha)
         found.append((form, members))
@@ -175,6 +176,19 @@ def _check_alike(
     if alphas[0] != alphas[1]:
         one, two = ("none" if alpha is None else alpha + 1 for alpha in alphas)
         raise differs(first.name, other.name, "the alpha band", (one, two), REWRITE)
+
+
+def _check_heights(items: Sequence[Item], name: str) -> None:
+    """Files of one variable at different heights or pressures are no series."""
+    stated: dict[str, tuple[str, float]] = {}
+    for item in items:
+        for each in item.group.carried:
+            is_vertical = "positive" in each.attrs or each.attrs.get("axis") == "Z"
+            if is_vertical and not each.dims and each.values.dtype.kind in "iuf":
+                url, value = stated.setdefault(each.name, (item.url, float(each.values)))
+                if value != float(each.values):
+                    what = f"the {each.name} of {name}"
+                    raise differs(url, item.url, what, (value, each.values), NAME_APART)
 
 
 def _once(
