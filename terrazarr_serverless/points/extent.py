@@ -64,7 +64,8 @@ class Extent:
         """Whether the points within a file's stated bounds can be passed over, as off the map."""
         ruler = self.ruler
         boxes = ruler.bbox, None if ruler.projection else ruler.extent
-        if ruler.wrap_longitude or not any(b and b[0] < b[2] and _apart(b, bounds) for b in boxes):
+        may_move = ruler.wrap_longitude or ruler.bbox_turn or ruler.extent_turn
+        if may_move or not any(b and _apart(b, bounds) for b in boxes):
             return False
         self.outside += count
         return True
@@ -85,7 +86,7 @@ class Extent:
             margin = 0.001 * np.tile(moved[2:] - moved[:2], 2)
             on_map = tuple(moved + margin * (-1, -1, 1, 1))
         for box, own in ((ruler.bbox, bounds), (ruler.extent, on_map)):
-            if box and not (box[0] < box[2] and inside(box, *own[:2]) and inside(box, *own[2:])):
+            if box and not (inside(box, *own[:2]) and inside(box, *own[2:])):
                 return None
         low, high = _corners(ruler, on_map)
         low, high, count = np.floor(low), np.ceil(high), len(span) - unplaced

@@ -58,8 +58,6 @@ def check_options(name: str, options: Options) -> None:
     if others := set(options.method.values()) - set(CELL_METHODS):
         usable = ", ".join(CELL_METHODS)
         raise Refused(f"Points cannot be gridded by {others.pop()}: use one of {usable}.")
-    if options.extent and options.extent[0] >= options.extent[2]:
-        raise Refused("--extent of points cannot cross the seam of longitudes: add --to-crs.")
 
 
 def method_of(variable: str, options: Options) -> str:
@@ -76,12 +74,30 @@ def ruler_for(
     ruler = Ruler(options.resolution, x, y, options.wrap_longitude, options.bbox)
     if options.to_crs:
         ruler = replace(ruler, projection=_projection(name, options.crs or own_crs, options.to_crs))
-    if extent := options.extent:
+    if options.bbox:
+        bbox, turn = _past_the_seam(options.bbox, options.crs or own_crs, "--bbox")
+        ruler = replace(ruler, bbox=bbox, bbox_turn=turn)
+    if options.extent:
+        map_crs = options.to_crs or options.crs or own_crs
+        extent, turn = _past_the_seam(options.extent, map_crs, "--extent", bool(ruler.bbox_turn))
         corner = ruler.measure(np.array(extent[:1]), np.array(extent[3:]))
         is_on_lattice = all(at % 1 == 0 for at in corner)
         anchor = (0.0, 0.0) if is_on_lattice else (extent[0], extent[3])
-        ruler = replace(ruler, extent=extent, anchor=anchor)
+        ruler = replace(ruler, extent=extent, anchor=anchor, extent_turn=turn)
     return ruler
+
+
+def _past_the_seam(
+    box: tuple[float, ...], box_crs: str | None, flag: str, has_moved: bool = False
+) -> tuple[tuple[float, ...], float]:
+    """The box from west to east, and the width of the world if it reaches past the seam."""
+    from ..sources.warp.crs import period, unwrapped
+
+    turn = 0.0
+    if box_crs and (crs.is_geographic(box_crs) or crs.is_projected(box_crs)):
+        turn = period(box_crs)
+    box = unwrapped(box, turn, flag)
+    return box, turn if has_moved or max(-box[0], box[2]) > turn / 2 else 0.0
 
 
 def _projection(name: str, source: str | None, target: str) -> tuple[str, str]:
@@ -190,9 +206,9 @@ def _raster(gridded: Gridded, extent: Extent, options: Options) -> Raster:
         empty = complex(math.nan, math.nan) if dtype.kind == "c" else math.nan
     # What the cells hold depends on all of this. What is at its default is left out, as it is from
     # the fingerprints in older manifests.
-    plain = Ruler(ruler.resolution, ruler.x, ruler.y, ruler.wrap_longitude, ruler.bbox)
     fields = list(vars(ruler).items())
-    shaping: list[Any] = [nodata, dict(fields[:5] if ruler == plain else fields), own.dtype]
+    is_plain = not (ruler.projection or ruler.extent)
+    shaping: list[Any] = [nodata, dict(fields[:5] if is_plain else fields), own.dtype]
     shaping += [] if method in ("first", "mean") else [method]
     shaping += [cloud.encoding] if cloud.encoding else []
     detail = {"print": jsonio.fingerprint([*shaping, own.shape])}
