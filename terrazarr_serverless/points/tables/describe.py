@@ -64,6 +64,7 @@ def describe(found: TableSet, options: Options) -> Source:
     channels = min(len(times), gridding.BATCH_CHANNELS)
     size = min(gridding.BATCH_POINTS, gridding.BATCH_BYTES // (8 * max(channels, 1)))
     batches = _batches(found, tables, extent, size, trusts=total > _FEW_POINTS)
+    _check_latitudes(name, options.crs or implied, extent)
     own_crs, assumed = gridding.settled_crs(name, options, stated, in_degrees, extent)
     extent.settle()
     rows = Rows(places, tables, batches, size)
@@ -92,6 +93,19 @@ def _stated_crs(
                 "give --crs if their positions are in one."
             )
     return (None if options.crs else stated), any(is_named for _, is_named in kinds)
+
+
+def _check_latitudes(name: str, own_crs: str | None, extent: Extent) -> None:
+    """Unless --to-crs or --extent has left the strays out, which a notice then tells."""
+    ruler = extent.ruler
+    if extent.reach[0] <= 90 or (extent.placed and (ruler.projection or ruler.extent)):
+        return
+    if own_crs and crs.is_geographic(own_crs):
+        raise Refused(
+            f"The latitudes of {name} go beyond 90°, to {extent.reach[0]:,.0f}: give --dims "
+            "x=NAME,y=NAME if the columns are swapped, --crs if they hold no degrees, or --bbox "
+            "to leave out stray points."
+        )
 
 
 def _batches(

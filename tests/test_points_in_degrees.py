@@ -1,4 +1,4 @@
-"""Points on both sides of the antimeridian make one narrow grid, as rasters do."""
+"""Points in longitude and latitude: across the antimeridian, and with their columns swapped."""
 
 import math
 
@@ -42,3 +42,11 @@ def test_a_box_across_the_seam_holds_the_points_of_both_sides(tmp_path, monkeypa
 def test_only_longitudes_have_a_seam(tmp_path):
     with pytest.raises(Refused, match="--extent has XMIN above XMAX"):
         convert(FIJI, tmp_path / "out", to_crs="EPSG:32760", resolution=1, extent=(9, 0, 1, 1))
+
+
+@pytest.mark.parametrize("options", [{}, {"crs": "EPSG:4326"}, {"to_crs": "EPSG:3857"}])
+def test_swapped_columns_are_refused(tmp_path, options):
+    swapped = FIJI[:2].rename(columns={"lon": "lat", "lat": "lon"})
+    with pytest.raises(Refused, match="latitudes of .* go beyond 90"):
+        convert(swapped, tmp_path / "out", resolution=1, **options)
+    convert(swapped, tmp_path / "out", resolution=1000, dims="x=lat,y=lon", crs="EPSG:4326")
