@@ -28,8 +28,8 @@ def server(work: Path) -> Iterator[S3Server]:
         del os.environ[name]
     os.environ.update(
         dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull),
-        AWS_ACCESS_KEY_ID="benchmark-key",
-        AWS_SECRET_ACCESS_KEY="benchmark-secret",
+        AWS_ACCESS_KEY_ID="testing-key",
+        AWS_SECRET_ACCESS_KEY="testing-secret",
         AWS_DEFAULT_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
     )

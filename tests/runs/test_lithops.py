@@ -83,7 +83,7 @@ def test_a_killed_run_resumes_to_a_clean_runs_bytes(scene, tmp_path, moment):
 
 def test_a_run_killed_while_sweeping_is_complete_and_swept_by_a_resume(scene, tmp_path):
     out = tmp_path / "out.zarr"
-    kill_driver(scene, out, "remove", "/1/000000001")
+    kill_driver(scene, out, "remove", ".000000.000001")
     assert (out / "_terrazarr/parcels").exists()
     assert convert(scene.source, out, **scene.options, resume=True).tasks_run == 0
     assert not (out / "_terrazarr/parcels").exists()
