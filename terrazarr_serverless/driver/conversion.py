@@ -35,6 +35,11 @@ from .statistics import found_classes
 
 log = logging.getLogger(__name__)
 
+_SECOND_PASS = (
+    "Only a run finds the classes. If it meets one that has no fraction yet, or one has vanished, "
+    "it converts all of that variable once more, which this plan and --max-cost do not count."
+)
+
 
 @dataclass
 class Report:
@@ -94,6 +99,8 @@ class Conversion:
         self.is_complete = bool(old and old.is_complete and self._is_same_turn and not self.pending)
         if self.earlier and self.pending:
             require_memory(self.plan, self.capacity)
+        if self.pending and classes_of(spec.layers):
+            self.plan = replace(self.plan, notices=(*self.plan.notices, _SECOND_PASS))
         self.budget = Budget(
             self.plan,
             self.pending.tasks,

@@ -137,6 +137,8 @@ def _as_in_format_1(layer: Layer) -> Layer:
 
     def plain(output: OutputVariable) -> OutputVariable:
         rule = output.rule
+        if not rule.native.nodata and rule.overview.nodata == (rule.native.unwritten,):
+            rule = replace(rule, overview=replace(rule.overview, nodata=()))
         native, overview = (replace(own, unwritten=None) for own in (rule.native, rule.overview))
         rule = replace(rule, native=native, overview=overview)
         return replace(output, rule=rule, counts_classes=False)

@@ -34,6 +34,12 @@ def make_rule(
     rule = Rule(method, min_valid, native, overview, descending)
     if raster.layout.alpha is None:
         return rule
+    if any(native.finite_nodata):
+        notices.append(
+            f"{variable.name} has an alpha band and the nodata value {native.fill}, which masks "
+            "alpha too, so edges may be lost or fringed in its overviews. With --nodata none, "
+            "alpha alone says what shows."
+        )
     return _with_alpha(rule, any(each.kind == "mask" for each in raster.variables))
 
 
