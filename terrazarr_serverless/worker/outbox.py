@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
 from ..ledger.ledger import Ledger
-from ..model.keys import Written
 from ..storage import Upload
 from ..storage.base import REQUEST_THREADS
-from .checksums import is_stored
 
 _BYTES_UNDER_WAY = 16 * 2**20
 """One object may be under way whatever its size."""
+
+Check = Callable[[], bool]
 
 
 class Outbox:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.unchanged: list[Written] = []
+        self.unchanged: list[int] = []
+        """The sizes of the objects that the output already held."""
         self._pool = ThreadPoolExecutor(REQUEST_THREADS) if ledger.storage.remote else None
         self._under_way: deque[tuple[Future[None], int]] = deque()
 
     def send(
-        self, upload: Upload, size: int, check_turn: bool = True, unless: Written | None = None
+        self, upload: Upload, size: int, check_turn: bool = True, unless: Check | None = None
     ) -> None:
-        """Commit an upload, `unless` the output holds that very object."""
+        """Commit an upload, `unless` a check finds that the output holds that very object."""
         if self._pool is None:
-            self._commit(upload, check_turn, unless)
+            self._commit(upload, size, check_turn, unless)
             return
-        self._under_way.append((self._pool.submit(self._commit, upload, check_turn, unless), size))
+        future = self._pool.submit(self._commit, upload, size, check_turn, unless)
+        self._under_way.append((future, size))
 
     def make_room(self) -> None:
         """Wait until few enough objects are under way. Call it before filling another."""
@@ -41,10 +44,10 @@ class Outbox:
         ):
             self._under_way.popleft()[0].result()
 
-    def _commit(self, upload: Upload, check_turn: bool, unless: Written | None) -> None:
-        if unless and is_stored(self._ledger.storage, unless):
+    def _commit(self, upload: Upload, size: int, check_turn: bool, unless: Check | None) -> None:
+        if unless and unless():
             upload.discard()
-            self.unchanged.append(unless)
+            self.unchanged.append(size)
             return
         if check_turn:
             self._ledger.require_current()

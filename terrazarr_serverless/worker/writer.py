@@ -6,16 +6,27 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import google_crc32c
 
-from ..geozarr.shard import ShardWriter, chunks_per_shard
+from ..geozarr.shard import ShardWriter, chunks_per_shard, index_bytes, parse_index
 from ..ledger.parcel import ParcelWriter, chunk_checksum
 from ..model.grid import ceil_div
 from ..model.keys import Written, object_key
 from ..storage import Upload
+from .checksums import is_stored
 from .context import Context, Product
 from .outbox import Outbox
+
+
+class _OpenShard(NamedTuple):
+    position: tuple[int, int]
+    writer: ShardWriter
+    shape: tuple[int, int]
+    """In chunks."""
+    places: list[tuple[int, int]]
+    """Those of its chunks, in the order in which they lie."""
 
 
 class Writer:
@@ -32,7 +43,7 @@ class Writer:
             self.summaries if keys[0] == keys[1] else ParcelWriter(self._storage, keys[1])
         )
         self._handed: dict[tuple[int, int], int] = defaultdict(int)
-        self._shards: dict[int, dict[int, tuple[tuple[int, int], ShardWriter]]] = defaultdict(dict)
+        self._shards: dict[int, dict[int, _OpenShard]] = defaultdict(dict)
         self._written: list[Written] = []
 
     def key(self, index: int, level: int, position: tuple[int, int]) -> str:
@@ -52,35 +63,48 @@ class Writer:
             self._outbox.make_room()
         elif level in self._task.owned_levels:
             shard = self._shard(index, level, (row // across, col // across))
-            shard.add(row % across, col % across, encoded)
+            shard.writer.add(row % across, col % across, encoded)
+            shard.places.append((row % across, col % across))
         else:
             self._parcel.add_chunk(index, level, row, col, encoded)
             run = index, level
             self._handed[run] = chunk_checksum(self._handed[run], row, col, encoded)
 
-    def _shard(self, index: int, level: int, position: tuple[int, int]) -> ShardWriter:
+    def _shard(self, index: int, level: int, position: tuple[int, int]) -> _OpenShard:
         shards, storing = self._shards[index], self._storing
-        if level in shards and shards[level][0] != position:
-            self._close(shards.pop(level)[1])
+        if level in shards and shards[level].position != position:
+            self._close(shards.pop(level))
             self._outbox.make_room()
         if level not in shards:
             key = self.key(index, level, position)
             chunks = chunks_per_shard(self._task.layer.levels[level], storing.chunk, storing.shard)
-            shards[level] = position, ShardWriter(key, self._storage.upload(key), chunks)
-        return shards[level][1]
+            writer = ShardWriter(key, self._storage.upload(key), chunks)
+            shards[level] = _OpenShard(position, writer, chunks, [])
+        return shards[level]
 
-    def _close(self, shard: ShardWriter) -> None:
-        self._send(shard.upload, shard.seal(), True)
+    def _close(self, shard: _OpenShard) -> None:
+        self._send(shard.writer.upload, shard.writer.seal(), True, shard)
 
-    def _send(self, upload: Upload, written: Written, check_turn: bool) -> None:
+    def _send(
+        self, upload: Upload, written: Written, check_turn: bool, shard: _OpenShard | None = None
+    ) -> None:
         """An object that has not changed is left alone, for the sake of readers and caches."""
         self._written.append(written)
-        unless = written if self._context.call.replaces else None
+        unless = (lambda: self._is_stored(written, shard)) if self._context.call.replaces else None
         self._outbox.send(upload, written.size, check_turn, unless)
+
+    def _is_stored(self, written: Written, shard: _OpenShard | None) -> bool:
+        """An index ends with its own CRC, so it leaves no trace in the CRC of the whole shard."""
+        is_alike = is_stored(self._storage, written)
+        if shard is None or not is_alike:
+            return is_alike
+        tail = self._storage.read_if_present(written.key, -index_bytes(shard.shape)) or b""
+        spans = parse_index(tail, shard.shape)
+        return sorted(spans, key=lambda place: spans[place].start) == shard.places
 
     def close(self, index: int) -> None:
         """Send a slice's open shards."""
-        for _, shard in self._shards.pop(index, {}).values():
+        for shard in self._shards.pop(index, {}).values():
             self._close(shard)
 
     def finish(self) -> None:
@@ -111,7 +135,7 @@ class Writer:
 
     @property
     def product(self) -> Product:
-        return Product(self._written, sum(item.size for item in self._outbox.unchanged))
+        return Product(self._written, sum(self._outbox.unchanged))
 
 
 @contextlib.contextmanager
