@@ -99,8 +99,6 @@ class Conversion:
         self.is_complete = bool(old and old.is_complete and self._is_same_turn and not self.pending)
         if self.earlier and self.pending:
             require_memory(self.plan, self.capacity)
-        if self.pending and classes_of(spec.layers):
-            self.plan = replace(self.plan, notices=(*self.plan.notices, _SECOND_PASS))
         self.budget = Budget(
             self.plan,
             self.pending.tasks,
@@ -112,6 +110,8 @@ class Conversion:
         )
         for notice in self.plan.notices:
             log.warning(notice)
+        if self.pending and classes_of(spec.layers):
+            log.warning(_SECOND_PASS)
 
     def _check_reach(self, spec: OutputSpec) -> None:
         self._locations = [r.layout.location or self.output for r in spec.read] + [self.output]

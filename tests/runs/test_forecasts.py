@@ -28,12 +28,16 @@ def test_the_shards_to_replace_after_a_stopped_update(tmp_path):
     assert promised["shards_to_replace"] == len(replaced) > 0
 
 
-def test_fractions_warn_of_a_second_pass_only_if_there_is_work(tmp_path):
+def test_fractions_warn_of_a_second_pass_only_if_there_is_work(tmp_path, caplog):
     source, out = write(tmp_path / "in.tif", noise((8, 8)) % 3), tmp_path / "out"
     options = {**SMALL, "class_fractions": True, "update": True}
-    assert "once more" in str(plan(source, out, **options).plan.notices)
     convert(source, out, **options)
-    assert "once more" not in str(plan(source, out, **options).plan.notices)
+    assert plan(source, out, **options).changes()["windows"] == 0
+    assert caplog.text.count("once more") == 1
+
+    write(source, noise((8, 8)) % 4)
+    assert plan(source, out, **options).changes()["windows"] == 1
+    assert caplog.text.count("once more") == 2
 
 
 @pytest.mark.parametrize(("nodata", "warns"), [(255, True), (0, False), (None, False)])
