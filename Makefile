@@ -48,5 +48,5 @@ $(BIN)/python:
 
 .venv-peers/ready:
 	$(PYTHON312) -m venv .venv-peers
-	$(PEERS) $(PIP) terrazarr==0.1.4 topozarr==0.2.1
+	$(PEERS) $(PIP) terrazarr==0.1.4 topozarr==0.2.1 netCDF4
 	@touch $@

@@ -78,7 +78,7 @@ def test_repeatable_options_add_to_those_of_the_command(tmp_path):
         ("input,output,\na,b,max", "line 2: A value has no heading"),
         ("input,output\na,", "line 2: The output is missing"),
         ('input,output\na,"b\nc,d', "line 2: This is not CSV"),
-        ("input,output\na,gs://b/c", "line 2: gs:// is not supported"),
+        ("input,output\na,ftp://b/c", "line 2: ftp:// is not supported"),
         ("input,output\né,b".encode("cp1252"), "not UTF-8"),
         ("input,output\na,b".encode("utf-16-le"), "not UTF-8"),
         ('{"input": "a", "output": "b"}\n{"input"', "line 2: This is not JSON"),

@@ -22,8 +22,9 @@ def die_if(is_time):
 
 
 def watch_files(event, args):
-    if event == f"os.{moment[0]}":
-        die_if(str(args[event == "os.rename"]).endswith(moment[1]))
+    # A file is written by a rename to its name, and deleted by a rename from it.
+    if event == "os.rename" and moment[0] != "map":
+        die_if(str(args[moment[0] == "rename"]).endswith(moment[1]))
 
 
 sys.addaudithook(watch_files)

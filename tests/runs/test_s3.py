@@ -8,6 +8,7 @@ import pytest
 
 from terrazarr_serverless import Refused
 from terrazarr_serverless.errors import Missing
+from terrazarr_serverless.pixels import statistics
 from terrazarr_serverless.storage import Location, Meter
 from tests.harness import convert, plan, store_bytes, write_zarr
 
@@ -98,8 +99,9 @@ def test_a_missing_bucket_or_profile_is_refused(scene, bucket):
         convert(scene.source, f"{bucket}/out.zarr", s3_profile="nobody")
 
 
-def test_requests_follow_the_formula_of_the_docs(tmp_path, s3_server, bucket):
+def test_requests_follow_the_formula_of_the_docs(tmp_path, s3_server, bucket, monkeypatch):
     """Two rasters of one size differ only by what their stored blocks and shards cost."""
+    monkeypatch.setattr(statistics, "SAMPLE_POSITIONS", 64)  # as coarse a sample as a large one's
 
     def run(name, blocks):
         values = np.zeros((64, 64), "uint8")

@@ -41,7 +41,9 @@ def test_masked_pixels_do_not_darken_the_edges_of_overviews(tmp_path, out, kind)
         if kind == "mask":
             assert_array_equal(level(out, number, "mask"), colours[0] == 200)
         else:
-            assert len(np.unique(level(out, number)[3])) > 2
+            assert_array_equal(level(out, number)[3] > 0, colours[0] == 200)
+    if kind == "alpha":
+        assert len(np.unique(level(out, 2)[3])) > 2
 
 
 @pytest.mark.parametrize(

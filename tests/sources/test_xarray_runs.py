@@ -99,7 +99,7 @@ def test_a_bare_complex_stack(tmp_path):
 
 
 def test_a_parents_variable_along_a_pyramids_axis_is_not_dropped_in_silence(tmp_path, caplog):
-    coords = {"y": [1.5, 0.5], "x": [0.5, 1.5]}
+    coords = {"y": [5001.5, 5000.5], "x": [5000.5, 5001.5]}
     child = xr.Dataset({"v": (("y", "x"), np.ones((2, 2)))}, coords)
     tree = xr.DataTree.from_dict({"/": xr.Dataset({"prof": ("x", [1, 2])}, coords), "/a": child})
     convert(tree, tmp_path / "out.zarr", crs="EPSG:32632")
