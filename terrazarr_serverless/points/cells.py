@@ -72,7 +72,7 @@ class Cells:
         values = self._values
         if self._method == "mean":
             for part in (values.real, values.imag) if values.dtype.kind == "c" else (values,):
-                np.divide(part, self._counts, out=part)
+                np.divide(part, self._counts, out=part, where=self._counts > 0)
         if self._rough is not None and (np.abs(self._rough - values) > 2.0**63).any():
             raise FloatingPointError
         values[self._counts == 0] = scalar(empty, self._dtype)

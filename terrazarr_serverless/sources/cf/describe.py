@@ -19,7 +19,7 @@ _SAVED_UNNAMED = "__xarray_dataarray_variable__"
 def describe(name: str, found: Iterable[Node], options: Options) -> Source:
     """`found` holds the root, and the parent of each other group."""
     if options.stack:
-        raise Refused(f"--stack joins GeoTIFF files, and the source is {name}: leave it out.")
+        raise Refused(f"--stack joins several files, and the source is {name}: leave it out.")
     notices: list[str] = []
     nodes = checked(name, found)
     wanted = tree.chosen_groups(nodes, options.groups)

@@ -119,9 +119,9 @@ class Georeferencing:
         counts_pixels = placed is None or (claim in (None, IDENTITY) and placed[::4] == (1, 1))
         if counts_pixels and any(m and "gcps" in m.attrs for m in self.mappings.values()):
             raise Refused(
-                "The source is placed by ground control points alone: warp it first, give "
-                "--crs none for a pyramid in pixel space, or convert its GeoTIFF by path, which "
-                "keeps the points."
+                "The source is placed by ground control points alone: convert its GeoTIFF by "
+                "path, which keeps the points and takes --to-crs, or give --crs none for a "
+                "pyramid in pixel space."
             )
         if placed is None and (latitude := self._plane("y")):
             raise Refused(

@@ -244,7 +244,10 @@ def _across_the_seam(
     """Move files by whole turns, so that those on both sides of a seam of longitudes meet."""
     region = extent or options.bbox
     crosses = bool(extent or (region and region[0] > region[2]))
-    spans = _longitudes(files, crs) if crosses or options.wrap_longitude else []
+    # A reprojected grid that nothing else bounds is the narrowest around the files.
+    is_bounded = options.bbox or options.extent or options.like or options.tile_matrix_set
+    narrows = options.wrap_longitude or (options.to_crs and not is_bounded)
+    spans = _longitudes(files, crs) if crosses or narrows else []
     if not spans or max(width for _, width in spans) > 180:
         return files, {}
     if region and crosses:
