@@ -62,4 +62,5 @@ def tidy(ledger: Ledger, manifest: Manifest) -> None:
     if any(listed) or storage.fences():
         ledger = turns.join(storage, manifest)
         storage.each(ledger.clear, itertools.compress(WORKING, listed))
-        turns.leave(storage)
+    # Also where a kill has left a fence half removed.
+    turns.leave(storage)

@@ -107,8 +107,12 @@ class World:
         arrays[0][:, :, :8] = 7
         arrays[1][:, :, 8:16] = 0
         arrays[2].append(np.where(np.arange(20) < 8, values, 0))
+        # A plan reads the metadata and then lists the chunks, and the source may change between.
+        for n in range(3):
+            torn = shutil.copytree(folder / f"{n}.zarr", folder / f"{4 + n}.zarr")
+            shutil.copy(folder / "3.zarr/data/zarr.json", torn / "data")
         self.clean = []
-        for edition in range(4):
+        for edition in range(7):
             self.switch(edition)
             self.run(folder / f"clean-{edition}", "plain", InProcess())
             self.clean.append(objects(folder / f"clean-{edition}"))

@@ -187,6 +187,8 @@ def test_the_page_says_what_its_server_lacks(driver, minio, packages, tmp_path):
 
         (tmp_path / "lib").symlink_to(packages)
         publish(store, libraries=f"{site}/lib", url=f"{other}/out.zarr")
+        # This server tells versions apart only by the second in which they were written.
+        driver.execute_cdp_cmd("Network.clearBrowserCache", {})
         Visitor(driver, url, drawn=False).expect("problem", "ignores Range requests")
 
         shutil.copy(store / "index.html", tmp_path / "copy.html")
