@@ -46,9 +46,9 @@ def stored_bytes(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
-def task_usages(store: Path, map_name: str) -> list[dict[str, float]]:
-    """What each task of a map wrote into its record."""
-    records = store.glob(f"{RECORDS}/*/{map_name}/*")
+def task_usages(store: Path, stage: str) -> list[dict[str, float]]:
+    """What each task of a stage wrote into its record."""
+    records = store.glob(f"{RECORDS}/*/{stage}/*")
     return [json.loads(record.read_bytes())["usage"] for record in records]
 
 

@@ -1,4 +1,4 @@
-"""Where the CPU time of map 0's tasks goes, sampled as they run in this process."""
+"""Where the CPU time of stage 0's tasks goes, sampled as they run in this process."""
 
 import signal
 import tempfile

@@ -61,7 +61,7 @@ def to_geozarr(
     Raises `Refused` before anything is written, or `RunFailed` for a run that can be resumed.
     """
     if gcp_group is not None:
-        log.warning("gcp_group is ignored: as in terrazarr, nothing is reprojected.")
+        log.warning("gcp_group is ignored: give to_crs to warp by control points.")
     if crs_groups:
         log.warning("crs_groups is ignored: each group keeps its own CRS, or takes that of crs.")
     if max_retries is not None:

@@ -261,7 +261,7 @@ class Options:
     input_options: Mapping[str, Any] = _run_option(
         {},
         parsing.storage_options,
-        "A storage option of the input: profile, endpoint_url, anon or requester_pays.",
+        "A storage option of the input: profile, endpoint_url, anon, requester_pays or account.",
         "K=V",
         repeatable=True,
         flag="--input-option",
@@ -269,8 +269,8 @@ class Options:
     output_options: Mapping[str, Any] = _run_option(
         {},
         parsing.storage_options,
-        "A storage option of the output: profile, endpoint_url, requester_pays, acl or "
-        "cache_control.",
+        "A storage option of the output: profile, endpoint_url, requester_pays, acl, "
+        "cache_control or account.",
         "K=V",
         repeatable=True,
         flag="--output-option",

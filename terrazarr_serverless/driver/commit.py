@@ -28,6 +28,12 @@ def commit(ledger: Ledger, plan: Plan, metadata: Documents, replaces: bool) -> i
         storage.write(key, objects[key])
         return len(objects[key])
 
+    # Readers of the old root may need what is pruned, and a store that is closed must not open
+    # with it.
+    prunes_last = manifest.prunes and ledger.has_root()
+    if manifest.prunes and not prunes_last:
+        clearing.prune(ledger, plan, objects.keys())
+
     # Chunks go before the documents that tell of them, the deepest groups next, and the root last.
     depth = {join(group, ROOT): len(group.split("/")) if group else 0 for group in manifest.groups}
     ranks = {key: (key.endswith(ROOT), -depth.get(key, math.inf)) for key in objects}
@@ -36,7 +42,7 @@ def commit(ledger: Ledger, plan: Plan, metadata: Documents, replaces: bool) -> i
         ledger.require_current()
         written += sum(storage.each(write, keys))
     _require_own_root(ledger, objects[ROOT])
-    if manifest.prunes:
+    if prunes_last:
         clearing.prune(ledger, plan, objects.keys())
     if manifest.format > 1:
         storage.write(LISTING, pack_listing(plan.files))

@@ -257,7 +257,7 @@ class Conversion:
         return beginning.take(manifest)
 
     def _begin_again(self, beginning: Beginning, classes: Classes) -> Ledger:
-        log.info("The data has other classes than were known, so a second pass writes theirs.")
+        log.info("Now that the classes are known, a second pass writes their fractions.")
         spec, earlier = self.plan.spec.with_classes(classes), self.plan.manifest
         self.plan = next_plan(spec, self.output, self.capacity, earlier, was_committed=False)
         require_memory(self.plan, self.capacity)

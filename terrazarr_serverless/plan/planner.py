@@ -174,22 +174,24 @@ def format_1_plan(spec: OutputSpec, output: Location, capacity: Capacity, run: M
 
 
 def _planned(
-    spec: OutputSpec, drafts: list[LayerPlan], output: Location, capacity: Capacity
+    spec: OutputSpec, outlines: list[LayerPlan], output: Location, capacity: Capacity
 ) -> Plan:
     """Lists the source, and completes each layer's plan by it."""
-    check_task_count(spec.layers, [draft.windows for draft in drafts])
+    check_task_count(spec.layers, [outline.windows for outline in outlines])
     parts, found, files, inputs = [], [], dict[str, int](), hashlib.sha256()
-    for draft, raster, facts in zip(drafts, spec.rasters, all_facts(spec), strict=True):
-        today = occupancy(draft.layer, draft.windows, raster, Lister(FORMAT, files), draft.epoch)
+    for outline, raster, facts in zip(outlines, spec.rasters, all_facts(spec), strict=True):
+        today = occupancy(
+            outline.layer, outline.windows, raster, Lister(FORMAT, files), outline.epoch
+        )
         occupied, first = today.occupied, today.prepass
-        if draft.occupied:
-            occupied = occupied | unpack_bits(draft.occupied, occupied.shape)
+        if outline.occupied:
+            occupied = occupied | unpack_bits(outline.occupied, occupied.shape)
         for grid in filter(None, (today.windows, first)):
             inputs.update(grid.digests.data)
         found.append(today)
         parts.append(
             replace(
-                draft,
+                outline,
                 occupied=pack_bits(occupied),
                 occupied_slabs=pack_bits(first.occupied) if first else None,
                 facts=facts,

@@ -44,7 +44,7 @@ class _Total:
         return self._treatment.stored(exact), kept
 
 
-class _Extreme:
+class _ExtremeKernel:
     def __init__(self, treatment: Treatment, count: int) -> None:
         dtype, is_max = np.dtype(treatment.source.dtype), treatment.kernel == "max"
         ends: Any = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
@@ -102,7 +102,7 @@ class _Mode:
         return best, kept
 
 
-_RUNNING: dict[str, Any] = {"min": _Extreme, "max": _Extreme, "mode": _Mode}
+_RUNNING: dict[str, Any] = {"min": _ExtremeKernel, "max": _ExtremeKernel, "mode": _Mode}
 
 
 def gather(

@@ -21,7 +21,7 @@ from ..cf.model import Array, Backing, Interpreter, Node
 from .archive import ROOTS, Archive, open_archive
 from .chunk_format import ChunkFormat
 from .decoding import decoder
-from .hierarchy import Hierarchy, Member, can_list
+from .hierarchy import Hierarchy, ZarrNode, can_list
 from .inventory import Listing
 from .metadata import MALFORMED, Document, chunk_format_of, dtype_of, sizes
 from .reader import Chunks, layout_of
@@ -99,7 +99,7 @@ class _StoredArray:
             return self._store.below(self._path)
         return self._root.child(self._path).open(self._store.meter)
 
-    def described(self, name: str, member: Member) -> Array:
+    def described(self, name: str, member: ZarrNode) -> Array:
         document, attrs = self._document, {**member.attrs}
         shape, dtype = sizes(document["shape"], 0), dtype_of(document)
         dims = document.get("dimension_names") or attrs.get("_ARRAY_DIMENSIONS")

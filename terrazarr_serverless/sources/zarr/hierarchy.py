@@ -17,7 +17,7 @@ from .archive import Archive
 from .metadata import Document
 
 
-class Member(NamedTuple):
+class ZarrNode(NamedTuple):
     attrs: Any
     array: Document | None
     """None for a group."""
@@ -32,7 +32,7 @@ class Hierarchy:
         self._storage, self._url, self._listable = storage, storage.url, can_list(storage)
         self._sizes: list[int] = []
 
-    def members(self) -> dict[str, Member]:
+    def members(self) -> dict[str, ZarrNode]:
         """Every group and array by path, parents first."""
         document = self._document("zarr.json")
         root = self._v3_member(document, "") if document is not None else self._v2("")
@@ -59,23 +59,23 @@ class Hierarchy:
                     groups += [path] if member.array is None else []
         return members
 
-    def _v3(self, path: str) -> Member | None:
+    def _v3(self, path: str) -> ZarrNode | None:
         document = self._document(join(path, "zarr.json"))
         return None if document is None else self._v3_member(document, path)
 
-    def _v3_member(self, document: Any, path: str) -> Member:
+    def _v3_member(self, document: Any, path: str) -> ZarrNode:
         kind = document.get("node_type") if isinstance(document, dict) else None
         if kind not in ("array", "group") or document.get("zarr_format") != 3:
             raise self._malformed(join(path, "zarr.json"), "it describes no zarr v3 array or group")
-        return Member(document.get("attributes") or {}, document if kind == "array" else None)
+        return ZarrNode(document.get("attributes") or {}, document if kind == "array" else None)
 
-    def _v2(self, path: str) -> Member | None:
+    def _v2(self, path: str) -> ZarrNode | None:
         array = self._document(join(path, ".zarray"))
         if array is None and self._document(join(path, ".zgroup")) is None:
             return None
-        return Member(self._document(join(path, ".zattrs")) or {}, array)
+        return ZarrNode(self._document(join(path, ".zattrs")) or {}, array)
 
-    def _consolidated(self, root: Document | None) -> dict[str, Member]:
+    def _consolidated(self, root: Document | None) -> dict[str, ZarrNode]:
         holder = self._document(".zmetadata") if root is None else root.get("consolidated_metadata")
         documents = holder.get("metadata") if isinstance(holder, dict) else None
         if not isinstance(documents, dict):
@@ -90,7 +90,7 @@ class Hierarchy:
                 members[key] = self._v3_member(document, key)
             elif path and name in (".zarray", ".zgroup"):
                 attrs = documents.get(f"{path}/.zattrs") or {}
-                members[path] = Member(attrs, document if name == ".zarray" else None)
+                members[path] = ZarrNode(attrs, document if name == ".zarray" else None)
         check_count(len(members), self._url)
         for path in members:
             parent = path.rpartition("/")[0]
