@@ -58,9 +58,9 @@ def reissue(arguments: argparse.Namespace, scratch: Path) -> Iterator[list[objec
         vrt = scratch / "mosaic.vrt"
         subprocess.run(["gdalbuildvrt", "-q", vrt, *files], check=True)
         settings = ["--config", "COMPRESS_OVERVIEW=ZSTD", "--config", "ZSTD_LEVEL_OVERVIEW=1"]
-        settings += ["--config", f"GDAL_NUM_THREADS={arguments.workers}", "--external", "-q"]
+        settings += ["--config", f"GDAL_NUM_THREADS={arguments.workers}", "-q"]
         settings += ["--resampling", "average", "--config", "BIGTIFF_OVERVIEW=YES"]
-        built = measure("gdal", "raster", "overview", "add", *settings, vrt)
+        built = measure("gdal", "raster", "overview", "add", "--external", *settings, vrt)
     for seed in range(arguments.repeats):
         changed = [write(at, seed + 1) for at in random.Random(seed).sample(corners, count)]
         update, report = ours("run", tiles, out, "--update", *flags)

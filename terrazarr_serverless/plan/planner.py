@@ -28,6 +28,8 @@ from .stages import WINDOWS, Stage, StageKind, stages_of
 from .task_grid import source_read_plans, window_grid
 from .windows import Chooser, amplification, check_task_count, too_little_memory
 
+_LEAST_WORKERS_FOR_UPDATES = 8
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -114,6 +116,12 @@ def new_plan(spec: OutputSpec, output: Location, capacity: Capacity) -> Plan:
 
 
 def _first(layer: Layer, spec: OutputSpec, output: Location, capacity: Capacity) -> LayerPlan:
+    layout = layer.layout
+    is_one_file = layout.location is not None and layout.location.url == spec.source.name
+    is_of_items = {"geotiff", "collection"} & {layout.reader, *layout.wraps} and not is_one_file
+    if spec.options.update or is_of_items:
+        # Files get reissued, and an update converts whole windows, so there should be many.
+        capacity = replace(capacity, workers=max(capacity.workers, _LEAST_WORKERS_FOR_UPDATES))
     chooser = Chooser(layer, spec.storing, _access(spec, output), capacity)
     return LayerPlan(layer, chooser.choose(spec.options.window_shards), "")
 
