@@ -10,12 +10,17 @@ RUN apt-get update \
 
 # Further requirements, such as the driver's versions: "numcodecs==0.16.5 xarray==2025.9.0".
 ARG REQUIREMENTS=""
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml setup.py README.md LICENSE /source/
 COPY terrazarr_serverless /source/terrazarr_serverless
 # s3fs pins an old botocore. Left alone, pip would try each boto3 in turn to find its match.
-RUN pip install --no-cache-dir s3fs \
+# The compiler is there only to build the kernel.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && pip install --no-cache-dir s3fs \
     && pip install --no-cache-dir "/source[image,points]" ${REQUIREMENTS} \
-        "boto3==$(python3 -c 'import botocore; print(botocore.__version__)')"
+        "boto3==$(python3 -c 'import botocore; print(botocore.__version__)')" \
+    && apt-get purge --yes --auto-remove gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
 
 # Lithops starts a Kubernetes pod with this file, in place of the entry point.
 RUN mkdir /lithops \

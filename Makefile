@@ -37,12 +37,12 @@ bench: .venv/has-view .venv-peers/ready
 	$(BIN)/python -m benchmarks.compare --peers $(PEERS) --work bench-output $(ARGS)
 
 clean:
-	rm -rf .venv .venv-peers .tools demo-output bench-output dist
+	rm -rf .venv .venv-peers .tools demo-output bench-output build dist
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/has-%: pyproject.toml | $(BIN)/python
+.venv/has-%: pyproject.toml setup.py terrazarr_serverless/pixels/_kernel.c | $(BIN)/python
 	$(BIN)/python $(PIP) --editable ".[$*]"
 	@touch $@
 

@@ -1,4 +1,4 @@
-"""Us beside terrazarr, topozarr and GDAL: the same input, workers, chunks and shards."""
+"""Us beside terrazarr, topozarr and GDAL: the same input, workers and cores."""
 
 import argparse
 import datetime
@@ -23,7 +23,7 @@ from .measure import measure
 log = logging.getLogger(__name__)
 
 _FROM_TIFF = ("ours-tiff", "gdal")
-_PEERS = ("terrazarr", "topozarr")
+_PEERS = ("terrazarr", "topozarr", "topozarr-own")
 _AT_LEVEL_3 = """
 import sys
 from terrazarr_serverless import make_compressor
@@ -50,8 +50,9 @@ def command_of(
         return ["gdal_translate", "-q", "-of", "COG", *creation, *threads, source, output]
     if tool == "terrazarr":
         return [arguments.peers.with_name("terrazarr"), *flags, "--threads-per-worker", 1]
-    if tool == "topozarr":
-        return [arguments.peers, "-P", Path(__file__).with_name("run_topozarr.py"), *plain]
+    if tool.startswith("topozarr"):
+        script = Path(__file__).with_name("run_topozarr.py")
+        return [arguments.peers, "-P", script, *plain, tool.partition("-")[2] or "ours"]
     return [sys.executable, "-c", _AT_LEVEL_3, *plain] if tool == "ours-level3" else [*OURS, *flags]
 
 
@@ -59,7 +60,8 @@ def version_of(tool: str, peers: Path) -> str:
     if tool == "gdal":
         return subprocess.check_output(["gdal_translate", "--version"], text=True).split()[1]
     if tool in _PEERS:
-        code = f"import importlib.metadata as m, sys; sys.stdout.write(m.version({tool!r}))"
+        name = tool.partition("-")[0]
+        code = f"import importlib.metadata as m, sys; sys.stdout.write(m.version({name!r}))"
         return subprocess.check_output([peers, "-c", code], text=True)
     return __version__
 

@@ -10,7 +10,8 @@ LABELS = {
     "ours": "terrazarr-serverless",
     "ours-level3": "terrazarr-serverless, terrazarr's codec",
     "terrazarr": "terrazarr",
-    "topozarr": "topozarr",
+    "topozarr-own": "topozarr, in its own layout",
+    "topozarr": "topozarr, in our layout",
     "ours-tiff": "terrazarr-serverless, from GeoTIFF",
     "gdal": "GDAL COG, from GeoTIFF",
 }

@@ -1,4 +1,4 @@
-"""topozarr at the comparison's settings, for the peers' Python: IN OUT WORKERS NODATA."""
+"""topozarr, for the peers' Python: IN OUT WORKERS NODATA LAYOUT, which is `ours` or `own`."""
 
 import sys
 
@@ -9,7 +9,7 @@ from topozarr import create_pyramid
 CHUNK, SHARD = 256, 4096
 
 
-def main(source: str, output: str, workers: str, nodata: str) -> None:
+def main(source: str, output: str, workers: str, nodata: str, layout: str) -> None:
     # Its documentation advises a lazy source with no dask, and editing `encoding` for a layout.
     dataset = xr.open_zarr(source, chunks=None, consolidated=False)
     dataset = dataset.proj.assign_crs(spatial_ref="EPSG:32632", allow_override=True)
@@ -17,7 +17,7 @@ def main(source: str, output: str, workers: str, nodata: str) -> None:
     if nodata != "nan":
         data.encoding["_FillValue"] = data.dtype.type(nodata)
     pyramid = create_pyramid(dataset, levels="auto", min_dim=CHUNK)
-    for level, template in pyramid.level_templates.items():
+    for level, template in pyramid.level_templates.items() if layout == "ours" else ():
         sizes = template["data"].sizes
         # Bands stay last and in one chunk, as the source has them, which is quickest for it.
         chunks = [CHUNK if dim in ("y", "x") else size for dim, size in sizes.items()]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Refused
+from ..pixels import kernel
 from . import packages
 from .target import PYTHON, UNZIPPED_BYTES, Target
 
@@ -75,7 +76,14 @@ def _assemble(target: Target, root: Path, scratch: Path) -> None:
             f"rasterio has no wheel for Lambda's Python {target.python} on {target.architecture}, "
             "so this zip reads only zarr and NetCDF, and cannot warp: use x86_64 or Python 3.12."
         )
-    shutil.copytree(_PACKAGE, root / _PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    has_kernel = bool(kernel.LOOPS) and target.is_like_this_machine
+    if not has_kernel:
+        log.warning(
+            "This zip lacks the compiled kernel, so its tasks are slower. To have it, install and "
+            f"build on {target.architecture} Linux with a C compiler."
+        )
+    left_out = shutil.ignore_patterns("__pycache__", *([] if has_kernel else ["*.so"]))
+    shutil.copytree(_PACKAGE, root / _PACKAGE.name, ignore=left_out)
     _prune(root)
     if target.python == PYTHON:
         # Lambda's folder is read-only, so each cold start would compile all that it imports.

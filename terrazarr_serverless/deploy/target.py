@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import sys
 from dataclasses import dataclass
 
@@ -34,6 +35,14 @@ class Target:
         machine = MACHINES[self.architecture]
         minors = range(GLIBC_MINOR[self.python], 4, -1)
         return [*(f"manylinux_2_{minor}_{machine}" for minor in minors), f"manylinux2014_{machine}"]
+
+    @property
+    def is_like_this_machine(self) -> bool:
+        """Whether it can load a library that was compiled here and needs only an old glibc."""
+        return (platform.libc_ver()[0], platform.machine()) == (
+            "glibc",
+            MACHINES[self.architecture],
+        )
 
     @property
     def has_geotiff(self) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..model.grid import ceil_div
+from . import kernel
+from .kernel import Deviations
 from .tile import Tile, select
 
 PERCENTILES = (1, 2, 5, 25, 50, 75, 95, 98, 99)
@@ -20,7 +22,7 @@ copy. A raster that is sampled more finely is small, so the commit reads that fr
 """
 Sample = dict[int, np.ndarray]
 """Sampled values, by the greatest power of two that divides both their row and their column."""
-_ONES = np.ones(256, np.float32)
+_RUN = 256
 
 
 class Moments(NamedTuple):
@@ -127,42 +129,70 @@ class Tally:
 
 def _moments(values: np.ndarray, tile: Tile) -> Moments:
     """Deviations are taken from one valid pixel, which also stands in for the invalid ones."""
-    valid, count = tile.valid, tile.count
-    bounds = tile.bounds if valid is None else None
-    if valid is not None and 3 * count < values.size:
-        values, valid = values.take(np.flatnonzero(valid))[None], None
-    pivot = values.flat[0 if valid is None else valid.argmax()]
-    values = values if valid is None else select(valid, values, pivot)
-    low, high = bounds or (values.min().item(), values.max().item())
+    count = tile.count
+    pivot = values.flat[0 if tile.valid is None else tile.valid.argmax()]
+    found, scale = kernel.deviations(values, tile.valid, pivot), 1.0
+    if found is None or _scale(found.least, found.greatest) != 1:
+        found, scale = _deviations(values, tile, pivot)
+    # Adding zero makes one value of the two zeros of floats.
+    low, high, total, squares = found.least + 0, found.greatest + 0, found.total, found.squares
     if low == high:
         return Moments(count, low, high, float(low), 0.0)
-    if values.dtype == np.uint8 and values.size % len(_ONES) == 0:
-        return Moments(count, low, high, *_of_bytes(values, int(pivot), count))
-    origin, scale = float(pivot), 1.0
-    if values.dtype.kind in "iu" and values.itemsize == 8 and high - low < 2**63:
+    if isinstance(total, int):
+        std = math.sqrt(count * squares - total**2) / count
+        return Moments(count, low, high, (int(pivot) * count + total) / count, std)
+    shift = total / count
+    std = math.sqrt(max(squares / count - shift * shift, 0.0))
+    return Moments(count, low, high, (float(pivot) / scale + shift) * scale, std * scale)
+
+
+def _scale(low: Any, high: Any) -> float:
+    """What to divide values by, so that their squares neither overflow nor vanish."""
+    largest = max(-low, high)
+    is_safe = low == high or 1e-140 < largest < 1e140
+    return 1.0 if is_safe else math.ldexp(1.0, math.frexp(largest)[1] - 1)
+
+
+def _deviations(values: np.ndarray, tile: Tile, pivot: Any) -> tuple[Deviations, float]:
+    """Floats are summed down each column and then across, as the kernel sums them."""
+    valid, width, columns = tile.valid, values.shape[1], None
+    bounds = tile.bounds if valid is None else None
+    if valid is not None and 3 * tile.count < values.size:
+        places = np.flatnonzero(valid)
+        values, columns = values.take(places), places - places // width * width
+    elif valid is not None:
+        values = select(valid, values, pivot)
+    low, high = bounds or (values.min().item(), values.max().item())
+    if low == high:
+        return Deviations(low, high, 0, 0), 1.0
+    if values.dtype.kind in "iu" and values.itemsize <= 2:
+        return Deviations(low, high, *_exact_sums(values, int(pivot))), 1.0
+    if (scale := _scale(low, high)) != 1:
+        deviations = values / scale - float(pivot) / scale
+    elif values.dtype.kind in "iu" and values.itemsize == 8 and high - low < 2**63:
         deviations = (values - pivot).view(np.int64).astype(np.float64)
-    elif 1e-140 < (largest := max(-low, high)) < 1e140:
+    else:
         deviations = values.astype(np.float64)
-        deviations -= origin
-    else:
-        scale = math.ldexp(1.0, math.frexp(largest)[1] - 1)
-        deviations = values / scale - origin / scale
-    shift = float(np.einsum("ij->", deviations)) / count
-    # A long dot product would start BLAS threads.
-    if deviations.shape[1] <= 4096:
-        square = float(np.vecdot(deviations, deviations).sum()) / count
-    else:
-        square = float(np.einsum("ij,ij->", deviations, deviations)) / count
-    std = math.sqrt(max(square - shift * shift, 0.0))
-    return Moments(count, low, high, (origin / scale + shift) * scale, std * scale)
+        deviations -= float(pivot)
+
+    def added(terms: np.ndarray) -> float:
+        down = terms.sum(axis=0) if columns is None else np.bincount(columns, terms, width)
+        return float(down.sum())
+
+    total = added(deviations)
+    return Deviations(low, high, total, added(np.square(deviations, out=deviations))), scale
 
 
-def _of_bytes(values: np.ndarray, pivot: int, count: int) -> tuple[float, float]:
-    """Mean and deviation from exact sums: single precision holds 256 squares of bytes."""
-    rows, stand_ins = values.reshape(-1, len(_ONES)).astype(np.float32), values.size - count
-    total = int(np.vecdot(rows, _ONES).sum(dtype=np.float64)) - stand_ins * pivot
-    squares = int(np.vecdot(rows, rows).sum(dtype=np.float64)) - stand_ins * pivot**2
-    return total / count, math.sqrt(count * squares - total**2) / count
+def _exact_sums(values: np.ndarray, pivot: int) -> tuple[int, int]:
+    """Of deviations and their squares. Single precision holds 256 squares of bytes."""
+    dtype, flat = np.float32 if values.itemsize == 1 else np.float64, values.reshape(-1)
+    whole = flat.size - flat.size % _RUN
+    total = squares = 0
+    for part in (flat[:whole].reshape(-1, _RUN), flat[None, whole:]):
+        rows = part.astype(dtype)
+        total += int(np.vecdot(rows, np.ones(rows.shape[1], dtype)).astype(np.int64).sum())
+        squares += int(np.vecdot(rows, rows).astype(np.int64).sum())
+    return total - flat.size * pivot, squares - 2 * pivot * total + flat.size * pivot**2
 
 
 def percentiles(sample: np.ndarray) -> list[float]:

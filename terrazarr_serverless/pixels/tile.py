@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from . import kernel
+
 _STRIDE = 127
 _FEW_CLASSES = 24
 
@@ -29,23 +31,35 @@ class Tile:
     ) -> None:
         self.values = values.view(np.uint8) if values.dtype == bool else values
         self.mask, self.alpha = mask, alpha
-        low = None if values.dtype.kind == "c" else self.values.min().item()
-        self.has_nan = low != low
-        self.bounds = _clean_bounds(self.values, low, nodata, valid_range)
-        """The least and greatest value, if they show that only the mask can hide a pixel."""
-        tests = [] if self.bounds else [values != value for value in nodata]
-        if values.dtype.kind in "fc" and not self.bounds:
-            tests.append(np.isfinite(values))
-        if valid_range and not self.bounds:
-            ends = zip((np.greater_equal, np.less_equal), valid_range, strict=True)
-            tests += [within(values, end) for within, end in ends if math.isfinite(end)]
+        self.bounds: tuple[Any, Any] | None = None
+        """The least and greatest value, if they were seen to leave no pixel invalid."""
+        valid, count, self.has_nan = kernel.validity(
+            self.values, nodata, valid_range
+        ) or self._validity(nodata, valid_range)
         if mask is not None:
-            tests.append(mask)
-        valid = tests[0] if tests else None
+            valid = mask if valid is None else np.logical_and(valid, mask, out=valid)
+            count = int(np.count_nonzero(valid))
+        self.count: int = count
+        self.valid = None if count == values.size else valid
+
+    def _validity(
+        self, nodata: Sequence[Any], valid_range: tuple[Any, Any] | None
+    ) -> tuple[np.ndarray | None, int, bool]:
+        values = self.values
+        low = None if values.dtype.kind == "c" else values.min().item()
+        if bounds := _clean_bounds(values, low, nodata, valid_range):
+            self.bounds = bounds
+            return None, values.size, False
+        tests = [values != value for value in nodata]
+        if values.dtype.kind in "fc":
+            tests.append(np.isfinite(values))
+        if valid_range:
+            tests += [] if valid_range[0] == -math.inf else [values >= valid_range[0]]
+            tests += [] if valid_range[1] == math.inf else [values <= valid_range[1]]
+        valid = tests[0]
         for test in tests[1:]:
             valid &= test
-        self.count = values.size if valid is None else int(np.count_nonzero(valid))
-        self.valid = None if self.count == values.size else valid
+        return valid, int(np.count_nonzero(valid)), low != low
 
     def filled(self, value: Any) -> np.ndarray:
         """The pixels, with `value` in place of the invalid ones."""

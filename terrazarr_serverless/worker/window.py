@@ -12,6 +12,7 @@ from ..model.grid import Box, ceil_div, morton
 from ..model.layer import Layer
 from ..model.rule import scalar
 from ..model.source import Pixels
+from ..pixels import kernel
 from ..pixels.alpha import partial_alpha
 from ..plan import walk
 from .context import Context, Product
@@ -89,6 +90,14 @@ def _hold(held: Held, unit: walk.Unit, pixels: Pixels | None) -> None:
         held.append((unit, pixels))
 
 
+def _parted(values: np.ndarray) -> np.ndarray:
+    """NumPy parts interleaved bands faster from a copy in the cache than from the read."""
+    if abs(values.strides[-1]) == values.itemsize:
+        return values
+    planes = kernel.parted_bands(values)
+    return values.copy("K") if planes is None else planes
+
+
 def _assemble(layer: Layer, channels: tuple[int, ...], box: Box, held: Held) -> Pixels | None:
     """A tile of all the task's channels, out of the reads that hold it."""
     parts = [(part, unit.box, pixels) for unit, pixels in held if (part := box.overlap(unit.box))]
@@ -97,11 +106,7 @@ def _assemble(layer: Layer, channels: tuple[int, ...], box: Box, held: Held) -> 
     if parts and parts[0][0] == box:
         _, outer, (values, mask) = parts[0]
         where = (..., *box.within(outer))
-        # Interleaved bands part faster from a copy, which is in the cache, than from the read.
-        own = (
-            values[where] if abs(values.strides[-1]) == values.itemsize else values[where].copy("K")
-        )
-        return Pixels(own, None if mask is None else mask[where])
+        return Pixels(_parted(values[where]), None if mask is None else mask[where])
     shape, dtype = (*channels, *box.shape), layer.layout.dtype
     whole = Pixels(np.empty(shape, dtype), np.zeros(shape, bool) if layer.layout.masked else None)
     if sum(part.shape[0] * part.shape[1] for part, _, _ in parts) < box.shape[0] * box.shape[1]:
