@@ -53,5 +53,5 @@ def unreadable(url: str, head: bytes, why: str) -> Refused:
         return Refused(f"{url} cannot be opened ({why}): copy or download it again.")
     return Refused(
         f"{url} is neither a known raster nor UTF-8 text that lists some: give zarr, NetCDF, "
-        "GeoTIFF or another format of docs/inputs.md. A raw grid needs its .hdr beside it."
+        "GeoTIFF or another format of docs/formats.md. A raw grid needs its .hdr beside it."
     )
