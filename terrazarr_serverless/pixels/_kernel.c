@@ -15,7 +15,9 @@
 #error "This compiler would round otherwise than NumPy does."
 #endif
 
-#if defined(__x86_64__) && defined(__GLIBC__)
+#if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12
+#define LOOP static __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#elif defined(__x86_64__) && defined(__GLIBC__)
 #define LOOP static __attribute__((target_clones("avx2", "default")))
 #else
 #define LOOP static
@@ -31,13 +33,13 @@ typedef float f4;
 typedef double f8;
 typedef Py_ssize_t index_t;
 
-#define ARRAYS 4
+#define ARRAYS 6
 
 /* One call. An array that was given as None is NULL. `height` and `width` are the first one's. */
 typedef struct {
     void *arrays[ARRAYS];
     index_t height, width, row_bytes;
-    f8 numbers[4];
+    f8 numbers[5];
     f8 results[4];
 } Job;
 
@@ -124,57 +126,73 @@ typedef struct {
         }                                                                                          \
     }
 
-/* values, counts or None, their sums over 2x2 blocks, the same of the counts or None; factor */
-#define BLOCK_SUMS(T, Sum)                                                                         \
-    LOOP void block_sums_##T##_##Sum(Job *job) {                                                   \
-        const index_t width = job->width, half = width / 2;                                        \
-        const Sum factor = job->numbers[0];                                                        \
+/* The sums and counts of the 2x2 blocks of two rows. With no counts, every pixel is valid. */
+#define ADD_BLOCKS(Sum, rows, counts, width, sums, counted)                                        \
+    {                                                                                              \
         Sum down[width];                                                                           \
-        u1 counted[width];                                                                         \
-        for (index_t y = 0; y < job->height / 2; y++) {                                            \
-            const T *upper = (T *)job->arrays[0] + 2 * y * width, *lower = upper + width;          \
-            Sum *sums = (Sum *)job->arrays[2] + y * half;                                          \
-            if (job->arrays[1]) {                                                                  \
-                const u1 *above = (u1 *)job->arrays[1] + 2 * y * width, *below = above + width;    \
-                u1 *counts = (u1 *)job->arrays[3] + y * half;                                      \
-                EACH(x, width) {                                                                   \
-                    const T one = upper[x], other = lower[x];                                      \
-                    down[x] = (Sum)(above[x] ? one : 0) + (Sum)(below[x] ? other : 0);             \
-                    counted[x] = above[x] + below[x];                                              \
-                }                                                                                  \
-                EACH(x, half) counts[x] = counted[2 * x] + counted[2 * x + 1];                     \
-            } else                                                                                 \
-                EACH(x, width) down[x] = (Sum)upper[x] + (Sum)lower[x];                            \
-            EACH(x, half) sums[x] = (Sum)(down[2 * x] + down[2 * x + 1]) * factor;                 \
-        }                                                                                          \
+        if (valid) {                                                                               \
+            u1 pairs[width];                                                                       \
+            EACH(x, width) {                                                                       \
+                const Sum upper = (rows)[x], lower = (rows)[width + x];                            \
+                const u1 above = (counts)[x], below = (counts)[width + x];                         \
+                down[x] = (above ? upper : 0) + (below ? lower : 0), pairs[x] = above + below;     \
+            }                                                                                      \
+            EACH(x, width / 2) (counted)[x] = pairs[2 * x] + pairs[2 * x + 1];                     \
+        } else                                                                                     \
+            EACH(x, width) down[x] = (Sum)(rows)[x] + (Sum)(rows)[width + x];                      \
+        EACH(x, width / 2) (sums)[x] = (Sum)(down[2 * x] + down[2 * x + 1]) * SCALE(Sum);          \
     }
+
+/* A sum of doubles is kept divided by its area, as `Mean` keeps it. */
+#define SCALE(Type) (sizeof *values == 8 ? (Type)0.25 : (Type)1)
 
 /* Adding and taking away 1.5 * 2^(bits of the mantissa) rounds half to even. */
 #define WHOLE_f4(value) (int32_t)((value) + 0x1.8p23f - 0x1.8p23f)
 #define WHOLE_f8(value) (int32_t)((value) + 0x1.8p52 - 0x1.8p52)
 #define AS_IT_IS(value) (value)
 
-/* sums, counts or None, keep or None, means; the count if None, factor of the counts, blank */
-#define MEANS(Sum, T, Real, ROUNDED)                                                               \
-    LOOP void means_##Sum##_##T(Job *job) {                                                        \
-        const index_t size = job->height * job->width;                                             \
-        const Sum *sums = job->arrays[0];                                                          \
-        const u1 *counts = job->arrays[1], *keep = job->arrays[2];                                 \
-        const Real factor = job->numbers[1], share = 1 / (job->numbers[0] * factor);               \
-        T *means = job->arrays[3];                                                                 \
-        const T blank = job->numbers[2];                                                           \
-        if (counts)                                                                                \
-            EACH(at, size) {                                                                       \
-                const u1 count = GREATER(counts[at], 1);                                           \
-                means[at] = ROUNDED((Real)sums[at] / (count * factor));                            \
+/* The pixels of level 1 or 2 from their sums and counts. */
+#define DIVIDE(T, Real, ROUNDED, level, sums, counts, size, means)                                 \
+    {                                                                                              \
+        const Real scale = level == 1 ? SCALE(Real) : SCALE(Real) * SCALE(Real);                   \
+        const u1 least = job->numbers[2 + level];                                                  \
+        if (valid) {                                                                               \
+            EACH(x, size) (means)[x] = ROUNDED((sums)[x] / (GREATER((counts)[x], 1) * scale));     \
+            EACH(x, size) {                                                                        \
+                const T mean = (means)[x];                                                         \
+                hits |= ((counts)[x] >= least) & ((mean == one) | (mean == other));                \
+                (means)[x] = (counts)[x] >= least ? mean : blank;                                  \
             }                                                                                      \
-        else                                                                                       \
-            EACH(at, size) means[at] = ROUNDED((Real)sums[at] * share);                            \
-        if (keep)                                                                                  \
-            EACH(at, size) {                                                                       \
-                const T mean = means[at];                                                          \
-                means[at] = keep[at] ? mean : blank;                                               \
-            }                                                                                      \
+        } else {                                                                                   \
+            EACH(x, size) (means)[x] = ROUNDED((sums)[x] / ((1 << 2 * level) * scale));            \
+            EACH(x, size) hits |= ((means)[x] == one) | ((means)[x] == other);                     \
+        }                                                                                          \
+    }
+
+/* values, valid or None, pixels of levels 1 and 2, sums and counts of level 3; two nodata values,
+ * blank, the least counts of levels 1 and 2 -> whether a mean is nodata */
+#define MEANS(T, Sum, Real, ROUNDED)                                                               \
+    LOOP void means_##T(Job *job) {                                                                \
+        const index_t width = job->width, half = width / 2, quarter = width / 4;                   \
+        const u1 has_nodata = job->numbers[0] == job->numbers[0], *valid = job->arrays[1];         \
+        const T one = has_nodata ? job->numbers[0] : 0, other = has_nodata ? job->numbers[1] : 0;  \
+        const T *values = job->arrays[0], blank = job->numbers[2];                                 \
+        T *means_1 = job->arrays[2], *means_2 = job->arrays[3];                                    \
+        Sum sums_1[4 * half], sums_2[2 * quarter], *sums_3 = job->arrays[4];                       \
+        u1 counts_1[4 * half], counts_2[2 * quarter], *counts_3 = job->arrays[5], hits = 0;        \
+        for (index_t strip = 0; strip < job->height / 8; strip++) {                                \
+            for (index_t y = 0, at = 8 * strip * width; y < 4; y++, at += 2 * width)               \
+                ADD_BLOCKS(Sum, values + at, valid + at, width, sums_1 + y * half,                 \
+                           counts_1 + y * half)                                                    \
+            for (index_t y = 0; y < 2; y++)                                                        \
+                ADD_BLOCKS(Sum, sums_1 + y * width, counts_1 + y * width, half,                    \
+                           sums_2 + y * quarter, counts_2 + y * quarter)                           \
+            ADD_BLOCKS(Sum, sums_2, counts_2, quarter, sums_3 + strip * (width / 8),               \
+                       counts_3 + strip * (width / 8))                                             \
+            DIVIDE(T, Real, ROUNDED, 1, sums_1, counts_1, 4 * half, means_1 + strip * 4 * half)    \
+            DIVIDE(T, Real, ROUNDED, 2, sums_2, counts_2, half, means_2 + strip * half)            \
+        }                                                                                          \
+        job->results[0] = hits & has_nodata;                                                       \
     }
 
 /* rows of pixels, whose bands lie side by side, and a plane for each band */
@@ -204,22 +222,12 @@ typedef struct {
     X(deviations_i2, INTEGER_DEVIATIONS, i2, int32_t, int64_t)                                     \
     X(deviations_f4, FLOAT_DEVIATIONS, f4)                                                         \
     X(deviations_f8, FLOAT_DEVIATIONS, f8)                                                         \
-    X(block_sums_u1_u2, BLOCK_SUMS, u1, u2)                                                        \
-    X(block_sums_i1_i2, BLOCK_SUMS, i1, i2)                                                        \
-    X(block_sums_u2_u2, BLOCK_SUMS, u2, u2)                                                        \
-    X(block_sums_i2_i2, BLOCK_SUMS, i2, i2)                                                        \
-    X(block_sums_u2_u4, BLOCK_SUMS, u2, u4)                                                        \
-    X(block_sums_i2_i4, BLOCK_SUMS, i2, i4)                                                        \
-    X(block_sums_u4_u4, BLOCK_SUMS, u4, u4)                                                        \
-    X(block_sums_i4_i4, BLOCK_SUMS, i4, i4)                                                        \
-    X(block_sums_f4_f8, BLOCK_SUMS, f4, f8)                                                        \
-    X(block_sums_f8_f8, BLOCK_SUMS, f8, f8)                                                        \
-    X(means_u2_u1, MEANS, u2, u1, f4, WHOLE_f4)                                                    \
-    X(means_i2_i1, MEANS, i2, i1, f4, WHOLE_f4)                                                    \
-    X(means_u4_u2, MEANS, u4, u2, f8, WHOLE_f8)                                                    \
-    X(means_i4_i2, MEANS, i4, i2, f8, WHOLE_f8)                                                    \
-    X(means_f8_f4, MEANS, f8, f4, f8, AS_IT_IS)                                                    \
-    X(means_f8_f8, MEANS, f8, f8, f8, AS_IT_IS)                                                    \
+    X(means_u1, MEANS, u1, u2, f4, WHOLE_f4)                                                       \
+    X(means_i1, MEANS, i1, i2, f4, WHOLE_f4)                                                       \
+    X(means_u2, MEANS, u2, u4, f8, WHOLE_f8)                                                       \
+    X(means_i2, MEANS, i2, i4, f8, WHOLE_f8)                                                       \
+    X(means_f4, MEANS, f4, f8, f8, AS_IT_IS)                                                       \
+    X(means_f8, MEANS, f8, f8, f8, AS_IT_IS)                                                       \
     X(part_3_u1, PART_BANDS, u1, 3)                                                                \
     X(part_4_u1, PART_BANDS, u1, 4)                                                                \
     X(part_3_u2, PART_BANDS, u2, 3)                                                                \
@@ -228,18 +236,19 @@ typedef struct {
 #define DEFINE(name, TEMPLATE, ...) TEMPLATE(__VA_ARGS__)
 LOOPS(DEFINE)
 
-/* Takes (arrays, numbers) and gives the results, or None if a float overflowed. */
+/* Takes a tuple of arrays, and then numbers. Gives the results, or None if a float overflowed. */
 static PyObject *run(void (*loop)(Job *), PyObject *arguments) {
-    PyObject *given[ARRAYS], *results = NULL;
+    PyObject *given, *results = NULL;
     Py_buffer views[ARRAYS] = {0};
     Job job = {0};
     f8 *numbers = job.numbers;
-    if (!PyArg_ParseTuple(arguments, "OOOO|dddd", given, given + 1, given + 2, given + 3, numbers,
-                          numbers + 1, numbers + 2, numbers + 3))
+    if (!PyArg_ParseTuple(arguments, "O!|ddddd", &PyTuple_Type, &given, numbers, numbers + 1,
+                          numbers + 2, numbers + 3, numbers + 4))
         return NULL;
-    for (int n = 0; n < ARRAYS; n++) {
+    for (int n = 0; n < LESSER(PyTuple_Size(given), ARRAYS); n++) {
+        PyObject *array = PyTuple_GetItem(given, n);
         const int layout = n ? PyBUF_C_CONTIGUOUS : PyBUF_STRIDES;
-        if ((!n || given[n] != Py_None) && PyObject_GetBuffer(given[n], views + n, layout))
+        if (array != Py_None && PyObject_GetBuffer(array, views + n, layout))
             goto release;
         job.arrays[n] = views[n].buf;
     }

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..model.grid import ceil_div
 from .method import Areas, Method, State
-from .tile import is_uniform
+from .tile import Tile, is_uniform
 
 Emit = Callable[[int, int, int, np.ndarray], object]
 """Takes a level, a tile's first row and column, and its pixels."""
@@ -46,6 +46,10 @@ class Fold:
         """The window's state at the first level that it does not emit, for the task above."""
         self.with_data = self.blanked = 0
         """Pixels of the pyramid's last level that have data, and those lost to `min_valid`."""
+
+    def add(self, top: int, left: int, tile: Tile) -> None:
+        """Take a tile of level 0, or a chunk in one."""
+        self.push(0, top, left, self._method.start(tile))
 
     def push(self, level: int, top: int, left: int, state: State) -> None:
         """Take the state of a tile of `level`, or of a chunk in one."""
@@ -114,13 +118,13 @@ class Fold:
         fraction = self._method.rule.min_valid if self._method.blanks else 0.0
         areas = self._areas(level, top, left, counts.shape)
         if isinstance(areas, int):
-            keep = counts >= _least_count(fraction, areas)
+            keep = counts >= least_count(fraction, areas)
         else:
             keep = (counts > 0) & (counts / areas >= fraction)
         return None if keep.all() else keep
 
 
 @functools.cache
-def _least_count(fraction: float, area: int) -> int:
+def least_count(fraction: float, area: int) -> int:
     """The fewest valid pixels that are at least `fraction` of `area`, a power of two."""
     return max(math.ceil(fraction * area), 1)

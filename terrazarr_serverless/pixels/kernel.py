@@ -35,24 +35,30 @@ class Deviations(NamedTuple):
     squares: Any
 
 
+class Means(NamedTuple):
+    pixels: tuple[np.ndarray, np.ndarray]
+    """Of levels 1 and 2."""
+    sums: np.ndarray
+    counts: np.ndarray | None
+    """Both of level 3, as `Mean` keeps them. None if every native pixel is valid."""
+
+
 @functools.cache
-def _name(job: str, *dtypes: np.dtype) -> str:
-    return "_".join([job, *(dtype.str[1:] if dtype.isnative else "swapped" for dtype in dtypes)])
+def _name(job: str, dtype: np.dtype) -> str:
+    return f"{job}_{dtype.str[1:] if dtype.isnative else 'swapped'}"
 
 
-def _loop(job: str, values: np.ndarray, *results: np.dtype) -> Callable[..., Any] | None:
+def has_loop(job: str, dtype: np.dtype) -> bool:
+    return _name(job, dtype) in LOOPS
+
+
+def _loop(job: str, values: np.ndarray, valid: np.ndarray | None) -> Callable[..., Any] | None:
     flags = values.flags
     fits = 1 < values.shape[1] <= _WIDEST and values.size <= _MOST_PIXELS
     is_plain = fits and flags.c_contiguous and flags.aligned
-    return LOOPS.get(_name(job, values.dtype, *results)) if is_plain else None
-
-
-def _are_bytes(like: np.ndarray, *arrays: np.ndarray | None) -> bool:
-    return all(
-        each is None
-        or (each.itemsize == 1 and each.shape == like.shape and each.flags.c_contiguous)
-        for each in arrays
-    )
+    if is_plain and (valid is None or (valid.shape == values.shape and valid.flags.c_contiguous)):
+        return LOOPS.get(_name(job, values.dtype))
+    return None
 
 
 @functools.cache
@@ -66,53 +72,46 @@ def validity(
     values: np.ndarray, nodata: Sequence[Any], valid_range: tuple[Any, Any] | None
 ) -> tuple[np.ndarray, int, bool] | None:
     """Which pixels are finite, in the range and not nodata; how many; and whether any is NaN."""
-    if len(nodata) > 2 or not (loop := _loop("validity", values)):
+    if len(nodata) > 2 or not (loop := _loop("validity", values, None)):
         return None
     valid, nodata = np.empty(values.shape, bool), nodata or [math.nan]
     limits = _limits(values.dtype, valid_range)
-    count, has_nan, _, _ = loop(values, valid, None, None, *limits, nodata[0], nodata[-1])
+    count, has_nan, _, _ = loop((values, valid), *limits, nodata[0], nodata[-1])
     return valid, int(count), bool(has_nan)
 
 
 def deviations(values: np.ndarray, valid: np.ndarray | None, pivot: Any) -> Deviations | None:
-    if not (loop := _loop("deviations", values)) or not _are_bytes(values, valid):
+    if not (loop := _loop("deviations", values, valid)):
         return None
     if values.dtype.kind != "f":
-        return Deviations(*map(int, loop(values, valid, None, None, pivot)))
+        return Deviations(*map(int, loop((values, valid), pivot)))
     columns = np.empty((2, values.shape[1]))
-    found = loop(values, valid, columns[0], columns[1], pivot)
+    found = loop((values, valid, columns[0], columns[1]), pivot)
     return found and Deviations(*found[:2], *np.add.reduce(columns, axis=1).tolist())
 
 
-def block_sums(
-    values: np.ndarray, counts: np.ndarray | None, dtype: np.dtype, factor: float
-) -> tuple[np.ndarray, np.ndarray | None] | None:
-    """Sums over 2×2 blocks, times `factor`, of the values that have a count; and of the counts.
+def means(
+    values: np.ndarray,
+    valid: np.ndarray | None,
+    nodata: Sequence[Any],
+    blank: Any,
+    least_counts: tuple[int, int],
+) -> Means | None:
+    """Three levels above a tile. A pixel with fewer valid ones than its least count is `blank`.
 
-    A sum of counts must fit a byte.
+    It also answers None if a sum overflows, or if a mean must be moved off nodata.
     """
     height, width = values.shape
-    if (height | width) & 1 or not _are_bytes(values, counts):
+    if (height | width) % 8 or len(nodata) > 2 or not (loop := _loop("means", values, valid)):
         return None
-    if not (loop := _loop("block_sums", values, dtype)):
-        return None
-    sums = np.empty((height // 2, width // 2), dtype)
-    counted = None if counts is None else np.empty(sums.shape, np.uint8)
-    return loop(values, counts, sums, counted, factor) and (sums, counted)
-
-
-def means(
-    sums: np.ndarray, counts: np.ndarray | int, factor: float, keep: np.ndarray | None, blank: Any
-) -> np.ndarray | None:
-    """Sums over `factor` times their counts, rounded to the dtype of `blank`, which is not kept.
-
-    A single count must be a power of two.
-    """
-    each, count = (None, counts) if isinstance(counts, int) else (counts, 1)
-    if not (loop := _loop("means", sums, blank.dtype)) or not _are_bytes(sums, each, keep):
-        return None
-    pixels = np.empty(sums.shape, blank.dtype)
-    return loop(sums, each, keep, pixels, count, factor, blank) and pixels
+    dtype, nodata = values.dtype, nodata or [math.nan]
+    pixels = np.empty((height // 2, width // 2), dtype), np.empty((height // 4, width // 4), dtype)
+    wide = "f8" if dtype.kind == "f" else f"{dtype.kind}{2 * dtype.itemsize}"
+    sums = np.empty((height // 8, width // 8), wide)
+    counts = None if valid is None else np.empty(sums.shape, np.uint8)
+    arrays = values, valid, *pixels, sums, counts
+    found = loop(arrays, nodata[0], nodata[-1], blank, *least_counts)
+    return None if found is None or found[0] else Means(pixels, sums, counts)
 
 
 def parted_bands(values: np.ndarray) -> np.ndarray | None:
@@ -126,5 +125,5 @@ def parted_bands(values: np.ndarray) -> np.ndarray | None:
         return None
     rows = values.reshape(bands, height, width).transpose(1, 2, 0).reshape(height, -1)
     planes = np.empty(values.shape, values.dtype)
-    loop(rows, planes, None, None)
+    loop((rows, planes))
     return planes

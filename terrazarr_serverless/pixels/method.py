@@ -39,7 +39,7 @@ class Method(ABC):
         self.rule = rule
         self.native = np.dtype("uint8" if rule.native.dtype == "bool" else rule.native.dtype)
         self.stored = np.dtype(rule.overview.dtype)
-        self.nodata, self.blank = rule.overview.finite_nodata, rule.overview.blank
+        self.nodata = rule.overview.finite_nodata
 
     @property
     def identity(self) -> Any:
@@ -86,14 +86,9 @@ class Method(ABC):
     def rounded(self, state: State, level: int) -> np.ndarray:
         return cast(self.exact(state, level), self.stored)
 
-    def blanked(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
-        """The rounded pixels, with nodata wherever `keep` is false."""
-        pixels = self.rounded(state, level)
-        return pixels if keep is None else select(keep, pixels, self.blank)
-
     def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
-        """What is stored: nodata wherever `keep` is false, and nowhere else."""
-        pixels = self.blanked(state, level, keep)
+        """What is stored: nodata wherever `keep` is false."""
+        pixels = self.rounded(state, level)
         if self.computes and self.nodata:
-            return avoid_nodata(pixels, lambda: self.exact(state, level), keep, self.nodata)
-        return pixels
+            pixels = avoid_nodata(pixels, lambda: self.exact(state, level), keep, self.nodata)
+        return pixels if keep is None else select(keep, pixels, self.rule.overview.blank)

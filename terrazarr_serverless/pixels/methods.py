@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from . import kernel, quads
+from . import quads
 from .classes import Majority
 from .method import Areas, Method, State
 from .rounding import divide_half_even, shift_half_even
@@ -33,21 +33,8 @@ class Mean(Method):
                 types[level] = np.dtype(f"{kind}{2 if bits <= 16 else 4 if bits <= 32 else 8}")
         return types
 
-    def start(self, tile: Tile) -> State:
-        """Invalid pixels are left as they are, for `reduce` to leave out."""
-        return tile.values, tile.flags()
-
     def reduce(self, state: State, level: int) -> State:
         sums, counts = state
-        each = None if is_uniform(counts) else counts
-        if level <= quads.LAST_OF_BYTE_COUNTS and (
-            found := kernel.block_sums(
-                sums, each, self._sum_types[level], 0.25 if self._quartered else 1
-            )
-        ):
-            return found[0], quads.add_counts(counts, level) if found[1] is None else found[1]
-        if level == 1 and each is not None:
-            sums = select(each, sums, 0)
         try:
             total = quads.combine(np.add, sums, 0, self._sum_types[level])
             if self._quartered:
@@ -71,14 +58,6 @@ class Mean(Method):
         if sums.dtype.kind == "c":
             return (sums.real / divisor) + 1j * (sums.imag / divisor)
         return sums / divisor
-
-    def blanked(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
-        if len(state) == 2 and level <= quads.LAST_OF_BYTE_COUNTS and self.stored == self.native:
-            sums, counts = state[0], 4**level if is_uniform(state[1]) else state[1]
-            factor = 0.25**level if self._quartered else 1
-            if (pixels := kernel.means(sums, counts, factor, keep, self.blank)) is not None:
-                return pixels
-        return super().blanked(state, level, keep)
 
     def rounded(self, state: State, level: int) -> np.ndarray:
         sums, counts = state

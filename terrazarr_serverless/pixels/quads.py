@@ -8,9 +8,6 @@ import numpy as np
 
 from .tile import is_uniform, uniform
 
-LAST_OF_BYTE_COUNTS = 3
-"""The last level at which a byte can count the native pixels under a pixel."""
-
 
 def even(array: np.ndarray, pad: Any = None) -> np.ndarray:
     """The array with even sides, padded with `pad` or else with its own edge."""
@@ -61,6 +58,6 @@ def add_counts(counts: np.ndarray, level: int) -> np.ndarray:
     height, width = counts.shape
     if is_uniform(counts) and not (height | width) & 1:
         return uniform(4**level, (height // 2, width // 2))
-    if level <= LAST_OF_BYTE_COUNTS and counts.dtype == np.uint8:
+    if level <= 3 and counts.dtype == np.uint8:
         return _add_small(np.ascontiguousarray(even(counts, 0)))
     return combine(np.add, counts, 0, np.min_scalar_type(4**level))

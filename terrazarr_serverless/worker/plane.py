@@ -18,6 +18,7 @@ from ..model.source import Pixels
 from ..pixels.alpha import method_for
 from ..pixels.classes import FRACTION_RULE, Counts, Share, added, too_many_classes
 from ..pixels.fold import Fold
+from ..pixels.kernel_fold import fold_for
 from ..pixels.method import Where
 from ..pixels.statistics import Tally
 from ..pixels.tile import Tile, is_all
@@ -108,7 +109,6 @@ class Plane:
         self.output, self.channel = output, channel
         self._shop, self._has_overviews = shop, len(layer.levels) > 1
         self._is_alpha = layer.is_alpha(channel) and not output.is_mask
-        self._method = method_for(rule, self._is_alpha)
         self._nodata, self._range = rule.native.invalid_values, rule.native.valid_range
         zero_background = self._zero_background = layer.has_zero_background(output, channel)
         self._skips_fill = zero_background or not rule.native.is_valid(rule.native.fill)
@@ -119,7 +119,8 @@ class Plane:
         self._slices = [_Slice(shop, indices[0], rule)]
         self._slices += [_Slice(shop, index, FRACTION_RULE) for index in indices[1:]]
         own, *fractions = (each.emit for each in self._slices)
-        self._fold = Fold(self._method, layer.levels, shop.sides, own, zero_background)
+        method, chunk = method_for(rule, self._is_alpha), shop.context.storing.chunk
+        self._fold = fold_for(method, layer.levels, shop.sides, own, zero_background, chunk)
         self._shares = {
             scalar(text, rule.native.dtype).item(): Fold(
                 _SHARE, layer.levels, shop.sides, emit, False
@@ -158,7 +159,7 @@ class Plane:
                 fold.push(0, top, left, _SHARE.of_class(tile, value))
         if self._is_alpha and self.output.rule.clears_alpha:
             tile = Tile(values, (), mask)
-        self._fold.push(0, top, left, self._method.start(tile))
+        self._fold.add(top, left, tile)
 
     def _count(self, more: Counts) -> None:
         self._counts = added(self._counts, more)

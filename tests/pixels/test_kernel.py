@@ -68,14 +68,22 @@ def test_validity_and_moments_of_a_tile(dtype, data):
 
 @compiled
 @pytest.mark.parametrize("dtype", DTYPES)
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(data=st.data())
 def test_stores(dtype, data):
     draw = data.draw
-    shape = draw(st.integers(64, 100)), draw(st.integers(64, 100)), draw(st.sampled_from([1, 3, 4]))
+    shape = *(draw(st.integers(64, 150)) for _ in "yx"), draw(st.sampled_from([1, 3, 4]))
     values, nodata = draw(pixels(dtype, shape))
-    options = {"chunk_size": 16, "shard_size": 64, "min_dimension": 4, "edge": "pad"}
-    options |= {"nodata": nodata, "min_valid": draw(st.sampled_from([0, 0.5]))}
+    values[: draw(st.sampled_from([0, 20, 70])), :50] = nodata or 0
+    options = {
+        "chunk_size": draw(st.sampled_from([8, 16])),
+        "shard_size": 32,
+        "window_shards": draw(st.sampled_from([1, 2, 4, 4])),
+        "min_dimension": 4,
+        "edge": draw(st.sampled_from(["pad", "trim"])),
+        "nodata": nodata,
+        "min_valid": draw(st.sampled_from([0, 0.5])),
+    }
     with tempfile.TemporaryDirectory() as name:
         source = write_zarr(Path(name, "in.zarr"), values, ("y", "x", "band"))
         stores = Path(name, "compiled.zarr"), Path(name, "numpy.zarr")
@@ -96,5 +104,5 @@ def test_every_loop_is_reached(tmp_path):
         for dtype, bands in zip(DTYPES, (3, 4, 3, 4, 1, 1), strict=True):
             values = np.random.default_rng(0).integers(0, 9, (64, 64, bands)).astype(dtype)
             source = write_zarr(tmp_path / f"{dtype}.in", values, ("y", "x", "band"))
-            convert(source, tmp_path / dtype, chunk_size=16, min_dimension=4, nodata=0)
+            convert(source, tmp_path / dtype, chunk_size=8, min_dimension=4, nodata=0)
     assert [name for name, spy in spies.items() if not spy.called] == []
