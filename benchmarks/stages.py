@@ -23,8 +23,9 @@ _PACKAGE = f"{Path(terrazarr_serverless.__file__).parent}/"
 _STAGES = {
     "Encoding": ("worker/plane.py:_store",),
     "Decoding": ("sources/zarr/decoding.py",),
-    "Files and checksums": ("storage/", "geozarr/shard.py", "ledger/"),
-    "Overviews": ("pixels/fold.py", "pixels/methods.py"),
+    "Reading files": ("storage/local.py:read",),
+    "Writing files, and checksums": ("storage/", "geozarr/shard.py", "ledger/"),
+    "Overviews": ("pixels/fold.py", "pixels/kernel_fold.py", "pixels/methods.py"),
     "Statistics": ("pixels/statistics.py",),
     "Validity": ("pixels/tile.py:__init__",),
     "Cutting chunks, parting bands and the rest": ("worker/",),
@@ -62,7 +63,10 @@ class _Sampler:
     ) -> Generator[tuple[Work, Outcome], None, None]:
         signal.signal(signal.SIGALRM, self._sample)
         for work in works:
-            self._last, interval = time.thread_time(), 0.0005 * (work.call["map"] == "0")
+            self._last, interval = (
+                time.thread_time(),
+                0.0005 * (work.call["task"]["kind"]["depth"] == 0),
+            )
             signal.setitimer(signal.ITIMER_REAL, interval, interval)
             answer = function(work.call)
             signal.setitimer(signal.ITIMER_REAL, 0)

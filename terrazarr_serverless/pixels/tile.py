@@ -152,12 +152,15 @@ def select(keep: np.ndarray, values: np.ndarray, other: Any) -> np.ndarray:
 
 def is_all(values: np.ndarray, fill: Any) -> bool:
     """Whether every pixel has the bits of `fill`. Any NaN counts as a fill of NaN."""
-    if values.dtype.kind == "c":
+    corner = values.item(0)
+    if isinstance(corner, complex):
         return is_all(values.real, fill.real) and is_all(values.imag, fill.imag)
-    corner = values[0, 0]
-    if fill != fill:
-        return bool(corner != corner and np.isnan(values).all())
+    if corner != corner:
+        return bool(fill != fill and np.isnan(values[-1]).all() and np.isnan(values).all())
+    if corner != fill.item():
+        return False
+    # One row settles it for most of the chunks that have any data.
+    if values[-1].tobytes() != fill.tobytes() * values.shape[1]:
+        return False
     word = f"u{values.itemsize}"
-    return bool(
-        corner == fill and (values.view(word) == np.array(fill, values.dtype).view(word)).all()
-    )
+    return bool((values.view(word) == fill.view(word)).all())

@@ -24,6 +24,8 @@ none can succeed once that folder is gone, however long the process was paused.
 _CLOSED = ".closed-"
 
 BUFFER_BYTES = 2**20
+_PIECES_PER_WRITE = 1024
+"""The most that Linux and macOS take."""
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:
@@ -253,8 +255,11 @@ class _LocalUpload(Upload):
         # "r+" fails if a commit has swept the file away, where "a" would begin it again.
         with open(self._temporary, "r+b" if self._is_begun else "wb") as file:
             self._is_begun = True
-            file.seek(self._flushed)
-            file.writelines(self._pieces)
+            # One call for all pieces takes half the time of a call for each.
+            done = os.pwritev(file.fileno(), self._pieces[:_PIECES_PER_WRITE], self._flushed)
+            if self._flushed + done < self._size:
+                file.seek(self._flushed + done)
+                file.write(b"".join(self._pieces)[done:])
             if sys.platform == "linux" and self._flushed and not self._key.startswith(WORKING):
                 # A shard is not read again. In the page cache it would push the source out, and
                 # each write would need new pages, which in a virtual machine can cost more than

@@ -113,6 +113,7 @@ class Plane:
         zero_background = self._zero_background = layer.has_zero_background(output, channel)
         self._skips_fill = zero_background or not rule.native.is_valid(rule.native.fill)
         """Whether a chunk that is all fill leaves no trace in the overviews and statistics."""
+        self._fill = rule.native.fill_value
         self._tallies = not (prepass and prepass.has_statistics)
         self._tally, self._has_nan, self._invalid = Tally(zero_background), False, 0
         self._counts: Counts = {} if output.counts_classes else None
@@ -130,6 +131,8 @@ class Plane:
 
     def add_native(self, top: int, left: int, pixels: Pixels, alpha: np.ndarray | None) -> None:
         """Take a tile of level 0. `alpha` is given if it is to weigh the colours."""
+        if self._skips_fill and is_all(pixels.values, self._fill):
+            return
         values, chunk = np.ascontiguousarray(pixels.values), self._shop.context.storing.chunk
         stored = self._slices[0].emit(0, top, left, values)
         if not self._skips_fill or len(stored) == len(_chunks(*values.shape, chunk)):

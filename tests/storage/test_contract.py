@@ -124,6 +124,14 @@ def test_an_upload_appears_whole_or_never(storage):
     assert [entry[:2] for entry in storage.scan()] == [("kept", 2**21)]
 
 
+def test_an_upload_of_more_pieces_than_one_write_takes(storage):
+    upload, pieces = storage.upload("a"), [number.to_bytes(2) * 300 for number in range(4000)]
+    for piece in pieces:
+        upload.write(piece)
+    upload.commit()
+    assert storage.read("a") == b"".join(pieces)
+
+
 def test_one_of_many_creates_an_object(storage, is_conditional):
     with ThreadPoolExecutor(4) as pool:
         won = list(pool.map(lambda number: storage.create("a", bytes([number])), range(4)))
