@@ -24,6 +24,7 @@ from terrazarr_serverless.plan.spec import make_spec
 from terrazarr_serverless.plan.task_grid import FAN_IN
 from terrazarr_serverless.sources.detect import describe
 from terrazarr_serverless.storage import Location
+from terrazarr_serverless.storage.base import REQUEST_THREADS
 from tests.executors.simulation import S3_RATES, Service
 
 from . import rasters, s3
@@ -36,8 +37,6 @@ _BILLED_SECONDS = 0.3
 """Of each call, beside its task: Lithops' own requests and its fork."""
 _DRIVER_SECONDS = 30.0
 """Listing, planning, the trial with its cold start, and the commit."""
-_COPY_SECONDS = 30.0
-"""Of one call that copies from a base."""
 
 Usage = dict[str, float]
 """One task's requests, bytes and `task_seconds`."""
@@ -81,11 +80,14 @@ def measured(
 
 
 def projected(
-    plan: Plan, capacity: Capacity, stages: list[tuple[int, Usage]], slowdown: float
+    plan: Plan, capacity: Capacity, stages: list[tuple[int, Usage]], slowdown: float, wait: float
 ) -> list[str]:
-    """Time, GB-seconds and dollars of stages with so many tasks of that usage."""
+    """Time, GB-seconds and dollars of stages with so many tasks of that usage.
+
+    `wait` is what the driver takes beyond its usual time.
+    """
     counts = Counter(lists=plan.occupancies[0].stored_objects / 1000)
-    wall, billed, calls = _DRIVER_SECONDS, 0.0, 0
+    wall, billed, calls = _DRIVER_SECONDS + wait, 0.0, 0
     delay = Prices.container_start_seconds if capacity.starts_containers else 0.5
     for tasks, each in stages:
         seconds = each["task_seconds"] * slowdown + _BILLED_SECONDS
@@ -136,10 +138,13 @@ def project(
         later["task_seconds"] *= seconds / first["task_seconds"]
         first["task_seconds"] = seconds
 
-    def row(name: str, plan: Plan, on: Capacity, stages: list[tuple[int, Usage]]) -> list[object]:
+    def row(
+        name: str, plan: Plan, on: Capacity, stages: list[tuple[int, Usage]], wait: float = 0
+    ) -> list[object]:
         each = stages[0][1]
         task = f"{each['task_seconds']:.2f} s, {each['gets']:.0f} GET, {each['puts']:.0f} PUT"
-        return [f"{case.name}, {name}", task, *projected(plan, on, stages, arguments.slowdown)]
+        figures = projected(plan, on, stages, arguments.slowdown, wait)
+        return [f"{case.name}, {name}", task, *figures]
 
     def all_of(plan: Plan) -> list[tuple[int, Usage]]:
         scale = (plan.manifest.parts[0].windows.side / window) ** 2
@@ -153,10 +158,14 @@ def project(
         return
     stages = reissue(plan, first, later)
     yield [*row("1 % by `--update`", plan, _LAMBDA, stages), ""]
-    copies = estimate_copies(plan)
+    size = sum(tasks * each["bytes_written"] for tasks, each in all_of(plan))
+    copies = estimate_copies(plan, _LAMBDA, size)
     each = {name: copies[name] / copies["tasks"] for name in S3_RATES}
-    stages.append((int(copies["tasks"]), each | {"task_seconds": _COPY_SECONDS}))
-    yield [*row("1 % by `--base`", plan, _LAMBDA, stages), ""]
+    each["task_seconds"] = copies["seconds"] / copies["tasks"]
+    stages.append((int(copies["tasks"]), each))
+    reading = sum(map(len, plan.stages)) * s3.DELAY_SECONDS / REQUEST_THREADS
+    name = f"1 % by `--base`, with {copies['tasks']:,} calls that copy"
+    yield [*row(name, plan, _LAMBDA, stages, reading), ""]
 
 
 def main() -> None:
@@ -179,8 +188,9 @@ def main() -> None:
         "both rasters are mostly sea; the global WSF is uint8, 188×490 shards; a task takes "
         f"{arguments.slowdown:g} times as long on AWS, ± 50 %, plus {_BILLED_SECONDS} s billed; "
         f"source and output share {S3_RATES['gets']:,} GET and {S3_RATES['puts']:,} PUT a second, "
-        f"and S3 never scales; a call that copies takes {_COPY_SECONDS:g} s here; the driver takes "
-        f"{_DRIVER_SECONDS:g} s; one region; the prices and start-up times of {Prices.date}."
+        "and S3 never scales; a call that copies takes here what `plan` assumes; the driver "
+        f"takes {_DRIVER_SECONDS:g} s, and reads a base's records before any is copied; one "
+        f"region; the prices and start-up times of {Prices.date}."
     )
 
 

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import RunFailed
 from ..ledger import turns
 from ..ledger.ledger import STAGED, Ledger, LedgerId
 from ..ledger.manifest import FORMAT, Manifest
-from ..model.keys import MANIFEST
-from ..plan.estimate import TASKS_PER_COPY
+from ..model.keys import MANIFEST, Written
+from ..plan.capacity import Capacity
+from ..plan.copies import calls_of
 from ..plan.prepass import prepass_class
 from ..plan.stages import stages_of
 from ..storage import Storage
 from . import clearing
 from .existing import Existing
-from .pending import records_of
+from .pending import recorded_objects, records_of
 
-Copier = Callable[[LedgerId, Iterator[list[Any]]], None]
-"""Has workers copy batches of an earlier edition's tasks: see `worker.copying`."""
+Copier = Callable[[LedgerId, Iterator[list[str]]], None]
+"""Has workers copy objects of an earlier edition, given the keys of each call."""
 
 
 class Beginning:
@@ -53,23 +53,26 @@ class Beginning:
         void = _void(old.manifest, "deleting")
         clearing.discard(self.take(void), void)
 
-    def copy(self, base: Existing, copier: Copier) -> None:
+    def copy(self, base: Existing, capacity: Capacity, copier: Copier) -> None:
         """Every recorded object of `base`, with its ledger, but nothing by which a store opens."""
         ledger = self.take(_void(base.manifest, "copying"))
-        stages = stages_of(base.manifest)
-        scratch = {
-            s.name for s in stages if s.kind.depth is None and not prepass_class(s.name).folder
-        }
-        records = (
-            [*record, base.manifest.format > 1 and record.stage not in scratch]
-            for record in records_of(base.ledger, stages)
-        )
-        copier(ledger.id, iter(lambda: list(itertools.islice(records, TASKS_PER_COPY)), []))
+        copier(ledger.id, calls_of(_kept_objects(base), capacity))
         if base.ledger.storage.read_if_present(MANIFEST) != base.data:
             raise RunFailed(
                 f"{base.ledger.storage.url} was changed while it was copied: let its run finish, "
                 "and give --base again."
             )
+
+
+def _kept_objects(base: Existing) -> Iterator[Written]:
+    """What its tasks wrote, and their summaries and records, which are small and count as empty."""
+    ledger, stages = base.ledger, stages_of(base.manifest)
+    yield from recorded_objects(ledger, stages)
+    scratch = {s.name for s in stages if s.kind.depth is None and not prepass_class(s.name).folder}
+    for record in records_of(ledger, stages):
+        if base.manifest.format > 1 and record.stage not in scratch:
+            yield Written(ledger.summary_key(record.stage, record.task), 0, 0)
+        yield Written(ledger.record_key(*record), 0, 0)
 
 
 def _void(manifest: Manifest, reason: Literal["deleting", "copying"]) -> Manifest:

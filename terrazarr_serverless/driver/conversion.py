@@ -251,7 +251,8 @@ class Conversion:
         if old:
             beginning.discard(old)
         if earlier and self.base:
-            beginning.copy(earlier, functools.partial(execution.copy, self._for_workers(self.base)))
+            copier = functools.partial(execution.copy, self._for_workers(self.base))
+            beginning.copy(earlier, self.capacity, copier)
             manifest = replace(manifest, turn=turns.new_id())
             self.plan = replace(self.plan, manifest=manifest)
         return beginning.take(manifest)

@@ -21,7 +21,7 @@ from ..plan.planner import Plan
 from ..plan.stages import Stage
 from ..storage import Location
 from ..worker import run_task
-from ..worker.copying import copy_tasks
+from ..worker.copying import copy_objects, pack_keys
 from ..worker.protocol import Call, Failure, Outcome
 
 log = logging.getLogger(__name__)
@@ -63,10 +63,10 @@ class Execution:
         self.peak_memory_bytes = max(self.peak_memory_bytes, usage.pop("peak_memory_bytes", 0))
         self.used.update(usage)
 
-    def copy(self, base: Location, identity: LedgerId, batches: Iterator[list[Any]]) -> None:
+    def copy(self, base: Location, identity: LedgerId, calls: Iterator[list[str]]) -> None:
         shared = {"output": asdict(self._output), "base": asdict(base), "ledger": asdict(identity)}
-        works = (Work(n, {**shared, "records": batch}) for n, batch in enumerate(batches))
-        for _, outcome in self._scheduler.map(copy_tasks, works):
+        works = (Work(n, {**shared, "keys": pack_keys(keys)}) for n, keys in enumerate(calls))
+        for _, outcome in self._scheduler.map(copy_objects, works):
             if outcome.failure:
                 raise RunFailed(f"{base.url} could not be copied. {outcome.failure.message}")
             self._count(outcome)

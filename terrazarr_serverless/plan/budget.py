@@ -73,9 +73,10 @@ class Budget:
             counts["puts"] += _UPDATED_PER_LAYER * len(spec.layers) if is_update else documents
         listed = sum(each.stored_objects for each in plan.occupancies)
         if self._replaces:
-            # The ledger is listed for the plan, and again once the turn is ours.
-            listed += 2 * sum(map(len, plan.stages))
-            counts["lists"] += 2 * len(plan.stages)
+            # The ledger is listed for the plan, once the turn is ours, and twice to copy a base.
+            listings = 4 if self._base else 2
+            listed += listings * sum(map(len, plan.stages))
+            counts["lists"] += listings * len(plan.stages)
         counts.update(gets=_DRIVER_GETS, lists=_DRIVER_LISTS + listed / 1000)
         return self.spent(counts, counts["tasks"], counts["seconds"])
 
@@ -150,7 +151,7 @@ class Budget:
 
     @cached_property
     def _copies(self) -> dict[str, float]:
-        return estimate_copies(self._plan)
+        return estimate_copies(self._plan, self._capacity)
 
     @cached_property
     def _regions(self) -> list[str | None]:

@@ -12,8 +12,10 @@ import numpy as np
 from ..ledger.manifest import LayerPlan
 from ..model.grid import Tiling, ceil_div
 from ..model.layer import Layer, Storing
+from ..storage.base import REQUEST_THREADS
 from . import walk
 from .capacity import Capacity
+from .copies import call_seconds, copy_seconds
 from .occupancy import Occupancy
 from .planner import Plan
 from .prepass import prepass_of
@@ -24,10 +26,6 @@ from .windows import amplification, pixel_seconds
 _TASK_SECONDS = 0.6
 """A remote task's start with Lithops' clients, and the requests that overlap no work."""
 _PYRAMID = 4 / 3
-TASKS_PER_COPY = 64
-"""Tasks of a base whose objects one call copies."""
-_COPIED_BYTES_PER_SECOND = 200e6
-"""Assumed of one worker's server-side copies, which it waits for."""
 
 
 class Tasks(NamedTuple):
@@ -55,22 +53,27 @@ def estimate(
     return total
 
 
-def estimate_copies(plan: Plan) -> dict[str, float]:
-    """`gets`, `puts`, `bytes`, `tasks` and `seconds` of copying a base as large as the plan."""
+def estimate_copies(plan: Plan, capacity: Capacity, size: float | None = None) -> dict[str, float]:
+    """`gets`, `puts`, `bytes`, `tasks` and `seconds` of copying a base as large as the plan.
+
+    `size` is the base's bytes, where they are known better than from the source's.
+    """
     tasks = sum(map(len, plan.stages))
-    size = sum(occupancy.stored_bytes for occupancy in plan.occupancies) * _PYRAMID
-    objects = sum(
+    size = size or sum(occupancy.stored_bytes for occupancy in plan.occupancies) * _PYRAMID
+    # Each task of the base has also left its summaries and its record.
+    objects = 2 * tasks + sum(
         sum(_objects(part, occupancy, plan.manifest.storing).values())
         for part, occupancy in zip(plan.manifest.parts, plan.occupancies, strict=True)
     )
-    calls = ceil_div(tasks, TASKS_PER_COPY)
+    seconds = copy_seconds(objects, size)
+    calls = min(math.ceil(seconds / call_seconds(capacity)), math.ceil(objects))
     return {
-        # For each task of the base, its record and the turn are read, and two more objects copied.
-        "gets": 2 * tasks,
-        "puts": 2 * tasks + objects,
+        # The driver reads each record, and a worker checks the turn before each round of copies.
+        "gets": tasks + max(objects / REQUEST_THREADS, calls),
+        "puts": objects,
         "bytes": size,
         "tasks": calls,
-        "seconds": size / _COPIED_BYTES_PER_SECOND + calls * _TASK_SECONDS + tasks * 0.1,
+        "seconds": seconds + calls * _TASK_SECONDS,
     }
 
 

@@ -1,17 +1,25 @@
-"""The task of `--base`: copies what finished tasks left in an earlier edition."""
+"""The task of `--base`: copies objects of an earlier edition."""
 
 from __future__ import annotations
 
+import json
+import zlib
 from typing import Any
 
 from ..ledger.ledger import Ledger, LedgerId
 from ..model import jsonio
 from ..storage import Location
+from ..storage.base import REQUEST_THREADS
 from .protocol import Outcome, reported, stopwatch
 
 
-def copy_tasks(call: dict[str, Any]) -> dict[str, Any]:
-    """call["records"] has stage, task, digest, and whether the task has summaries."""
+def pack_keys(keys: list[str]) -> bytes:
+    """A call has thousands, and the driver holds every call that is in flight."""
+    return zlib.compress(json.dumps(keys).encode())
+
+
+def copy_objects(call: dict[str, Any]) -> dict[str, Any]:
+    """call["keys"] is what `pack_keys` gave."""
     return reported(_copy, call)
 
 
@@ -19,17 +27,12 @@ def _copy(call: dict[str, Any]) -> Outcome:
     spent, identity = stopwatch(), jsonio.load(LedgerId, call["ledger"])
     storage = jsonio.load(Location, call["output"]).open()
     storage.fence = identity.turn
-    new = Ledger(storage, identity)
-    old = Ledger(jsonio.load(Location, call["base"]).open(storage.meter), identity)
-
-    def keys_of(record: list[Any]) -> list[str]:
-        stage, task, digest, has_summaries = record
-        keys = [item.key for item in old.recorded_objects(stage, task, digest)]
-        keys += [old.summary_key(stage, task)] if has_summaries else []
-        return [*keys, old.record_key(stage, task, digest)]
-
-    for keys in storage.each(keys_of, call["records"]):
-        new.require_current()
-        storage.each(lambda key: storage.copy_from(old.storage, key), keys)
+    base = jsonio.load(Location, call["base"]).open(storage.meter)
+    ledger, keys = Ledger(storage, identity), json.loads(zlib.decompress(call["keys"]))
+    for start in range(0, len(keys), REQUEST_THREADS):
+        ledger.require_current()
+        storage.each(
+            lambda key: storage.copy_from(base, key), keys[start : start + REQUEST_THREADS]
+        )
     counts = storage.meter.counts
     return Outcome({"gets": counts["gets"], "puts": counts["puts"], **spent()})

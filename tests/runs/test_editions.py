@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,23 @@ import xarray as xr
 import zarr
 
 from terrazarr_serverless import Refused, RunFailed
+from terrazarr_serverless.driver.conversion import Conversion
 from terrazarr_serverless.inspect.audit import status, verify
+from terrazarr_serverless.options import Options
 from terrazarr_serverless.pixels import statistics
+from terrazarr_serverless.plan.capacity import Capacity
+from terrazarr_serverless.plan.copies import call_seconds, copy_seconds
 from terrazarr_serverless.storage import Location
-from tests.harness import cli, cli_json, convert, plan, root_attrs, store_bytes, write_zarr
+from tests.harness import (
+    InProcess,
+    cli,
+    cli_json,
+    convert,
+    plan,
+    root_attrs,
+    store_bytes,
+    write_zarr,
+)
 from tests.runs.stopping import StopsAfter, snapshot
 from tests.sources.geotiffs import at, noise, write
 
@@ -259,6 +273,37 @@ def test_a_new_edition_links_what_is_unchanged_and_outlives_its_base(scene, tmp_
     data[0:16, 64:80] = 3
     assert convert(source, new, **scene.options, update=True).tasks_run == 3
     assert_is_clean(new, source, **scene.options)
+
+
+class KeepsCopies(InProcess):
+    """Notes the keys of each call that copies."""
+
+    def __init__(self):
+        self.calls = []
+
+    def map(self, function, works):
+        for work, outcome in super().map(function, works):
+            if "keys" in work.call:
+                self.calls.append(json.loads(zlib.decompress(work.call["keys"])))
+            yield work, outcome
+
+
+def test_even_one_tasks_objects_are_copied_in_calls_that_fit_the_time_limit(tmp_path):
+    source = write_zarr(tmp_path / "in.zarr", noise((64, 64)))
+    old, new, options = tmp_path / "old", tmp_path / "new", SMALL | {"window_shards": 16}
+    assert convert(source, old, **options).tasks_run == 1
+    hasty, workers = Capacity("localhost", 2, 2**31, seconds=1), KeepsCopies()
+    conversion = Conversion(source, new, Options.of(options | {"base": old}), hasty)
+
+    assert conversion.run_with(workers).tasks_run == 0
+
+    assert len(workers.calls) == conversion.budget.expected["invocations"] > 4
+    for keys in workers.calls:
+        size = sum((old / key).stat().st_size for key in keys)
+        assert copy_seconds(len(keys), size) <= call_seconds(hasty)
+    copied = [key for keys in workers.calls for key in keys]
+    assert len(copied) == len(set(copied))
+    assert_is_clean(new, source, **options)
 
 
 def test_the_commands_from_s3_to_s3(tmp_path, s3_server, bucket):
