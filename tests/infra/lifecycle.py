@@ -19,23 +19,26 @@ from tests.infra import account
 from tests.infra.tofu import Root
 from tests.s3_server import S3Server
 
-FORGOTTEN_BY_MOTO = {
-    ("aws_lambda_function", "logging_config"),
-    ("aws_s3_bucket", "tags"),
-    ("aws_s3_bucket", "tags_all"),
-}
-"""It drops CreateFunction's LoggingConfig and CreateBucket's Tags, so these are sent again."""
+NEVER_KEPT = {"module.usual.aws_lambda_function.worker: logging_config"}
+"""moto's Lambda has no LoggingConfig: it neither stores one nor returns one."""
+NOT_KEPT_AT_FIRST = {f"module.usual.aws_s3_bucket.work: {name}" for name in ("tags", "tags_all")}
+"""moto's CreateBucket reads only the region from its body. It keeps the tags of a later request."""
 
 
 def changes(root):
-    """The kind of resource and the attribute of all that another apply would change."""
+    """Each attribute that another apply would change. It may only fill in what came back empty."""
     root.run("plan", "-input=false", "-out=again")
-    found = set()
-    for resource in json.loads(root.run("show", "-json", "again"))["resource_changes"]:
+    planned, found = json.loads(root.run("show", "-json", "again")), set()
+    for name, change in planned["output_changes"].items():
+        assert change["actions"] == ["no-op"], (name, change)
+    for resource in planned["resource_changes"]:
         change = resource["change"]
         assert change["actions"] in (["no-op"], ["update"]), resource
         before, after = change["before"], change["after"]
-        found |= {(resource["type"], name) for name in before if before[name] != after.get(name)}
+        differing = {name for name in before | after if before.get(name) != after.get(name)}
+        assert bool(differing) == (change["actions"] == ["update"]), resource
+        assert not any(before.get(name) for name in differing), resource
+        found |= {f"{resource['address']}: {name}" for name in differing}
     return found
 
 
@@ -75,9 +78,12 @@ def live(folder, endpoint):
     assert all(made[kind] > before[kind] for kind in made), made
     yield "apply"
     found = changes(root)
-    assert found <= FORGOTTEN_BY_MOTO, found
+    assert found == NEVER_KEPT | NOT_KEPT_AT_FIRST, found
     root.run("apply", "-input=false", "again")
     yield f"a second apply, with no change but to what moto forgets: {sorted(found)}"
+    found = changes(root)
+    assert found == NEVER_KEPT, found
+    yield f"a third plan, in which only this is left: {sorted(found)}"
     code.unlink()
     root.run("destroy", "-auto-approve", "-input=false")
     assert deployed(endpoint) == before, deployed(endpoint)
