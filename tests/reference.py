@@ -101,7 +101,7 @@ def _stored(exact, dtype, nodata):
         return value
     upward = exact.real >= value.item().real
     if dtype.kind in "iu":
-        return int(value) + (1 if upward else -1)
+        return int(value) + (1 if upward and value < np.iinfo(dtype).max else -1)
     real = np.nextafter(value.real, value.real.dtype.type(math.inf if upward else -math.inf))
     return complex(real, value.imag) if dtype.kind == "c" else real
 
@@ -126,24 +126,34 @@ def fractions(values, level, shape, classes, nodata=None, mask=None):
     return result
 
 
-def overview_with_alpha(bands, level, shape, method, min_valid, mask=True):
-    """Of colours followed by an alpha band."""
-    colours, alpha = bands[:-1], bands[-1] * mask
+def overview_with_alpha(bands, level, shape, method, min_valid, mask=True, nodata=None):
+    """Of unsigned colours followed by an alpha band. `nodata` is not 0."""
+    colours = bands[:-1]
+    alpha = bands[-1] * (mask & validity(colours, nodata).any(axis=0))
+    shows, everywhere = alpha > 0, np.ones(alpha.shape, bool)
     result = np.concatenate(
         [
-            overview(colours, level, shape, method, None, min_valid, alpha > 0),
+            overview(colours, level, shape, method, None, min_valid, shows, fill_value=nodata or 0),
             overview(alpha[None], level, shape, method),
         ]
     )
     for row, col in np.ndindex(shape):
         weights = footprint(alpha, level, row, col).ravel().tolist()
         share = sum(map(bool, weights)) / len(weights)
-        if share < min_valid and method not in ("sum", "first", "decimate", "nearest"):
-            result[:, row, col] = 0
-        elif share and method == "mean":
-            for band, colour in enumerate(footprint(colours, level, row, col)):
-                pairs = zip(colour.ravel().tolist(), weights, strict=True)
-                result[band, row, col] = round(Fraction(sum(c * w for c, w in pairs), sum(weights)))
+        if not share and (footprint(bands[-1], level, row, col) == nodata).all():
+            result[-1, row, col] = nodata
+        elif share < min_valid and method not in ("sum", "first", "decimate", "nearest"):
+            result[-1, row, col] = 0
+        elif share and method in ("mean", "median"):
+            for band, colour in enumerate(colours):
+                exact = _exact(colour, shows, level, row, col, method)
+                if method == "mean":
+                    own = footprint(colour, level, row, col).ravel().tolist()
+                    exact = Fraction(sum(map(int.__mul__, own, weights)), sum(weights))
+                result[band, row, col] = _stored(exact, bands.dtype, nodata)
+            if nodata != np.iinfo(bands.dtype).max:
+                exact = _exact(alpha, everywhere, level, row, col, method)
+                result[-1, row, col] = _stored(exact, bands.dtype, nodata)
     return result
 
 

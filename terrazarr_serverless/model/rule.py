@@ -231,6 +231,11 @@ class Rule:
         return self.overview if level else self.native
 
     @property
+    def shows_nodata(self) -> bool:
+        """Whether overviews take nodata for a value like any other, in a pixel that shows."""
+        return self.clears_alpha and any(self.native.finite_nodata)
+
+    @property
     def keeps_form(self) -> bool:
         """Whether the overviews have the dtype and the fill of level 0."""
         return (self.native.dtype, self.native.fill) == (self.overview.dtype, self.overview.fill)

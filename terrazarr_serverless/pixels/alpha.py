@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..model.grid import Channels
+from ..model.layer import Layer
 from ..model.rule import Rule
 from . import quads
 from .method import Areas, Method, State, Where
@@ -15,6 +17,8 @@ from .tile import Tile, select, uniform
 def method_for(rule: Rule, is_alpha: bool) -> Method:
     """The method of one channel of a variable."""
     method = METHODS[rule.method](rule)
+    if is_alpha and rule.shows_nodata:
+        return OpacityWithGaps(method)
     if is_alpha:
         return Opacity(method) if rule.clears_alpha else method
     return WeightedMean(rule) if rule.weighs_colour else method
@@ -24,6 +28,18 @@ def partial_alpha(alpha: np.ndarray) -> np.ndarray | None:
     """A tile's alpha, or None if each pixel is clear or opaque."""
     # Adding one wraps the opaque to 0, and makes the clear 1.
     return np.ascontiguousarray(alpha) if (alpha + 1).max() > 1 else None
+
+
+def shown_pixels(
+    layer: Layer, channels: Channels, values: np.ndarray, mask: np.ndarray
+) -> np.ndarray:
+    """One mask for all bands of a read: a pixel shows if some colour of it is valid."""
+    shown = np.zeros((*values.shape[:-3], 1, *values.shape[-2:]), bool)
+    for output, channel in layer.planes(channels):
+        if not (output.is_mask or layer.is_alpha(channel)):
+            at = tuple(place - span.start for place, span in zip(channel, channels, strict=True))
+            shown[at[:-1]] |= output.rule.native.valid(values[at]) & mask[at]
+    return np.broadcast_to(shown, values.shape)
 
 
 class WeightedMean(Mean):
@@ -118,3 +134,42 @@ class Opacity(Method):
     def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
         pixels = self._inner.pixels(state[:-1], level, None)
         return pixels if keep is None else select(keep, pixels, 0)
+
+
+class OpacityWithGaps(Opacity):
+    """Alpha beside a nodata value that is not 0, and so is an opacity like any other.
+
+    A *gap* is a pixel that does not show, and whose alpha is the nodata value. It counts as clear.
+    A footprint of nothing but gaps is a gap again, as no task need visit it. So the state begins
+    with a flag that is 1 where a footprint has some other pixel.
+    """
+
+    def __init__(self, inner: Method) -> None:
+        super().__init__(inner)
+        if inner.stored.kind in "iu":
+            # Moved off nodata, what is opaque would be slightly translucent.
+            inner.nodata = [value for value in inner.nodata if value != np.iinfo(inner.stored).max]
+
+    def start(self, tile: Tile) -> State:
+        is_other = tile.values != self.rule.native.fill_value
+        return is_other.view(np.uint8) | tile.flags(), *super().start(tile)
+
+    def reduce(self, state: State, level: int) -> State:
+        return quads.combine(np.maximum, state[0], 0), *super().reduce(state[1:], level)
+
+    def empty(self, like: State, shape: tuple[int, int], zeros: Areas | None) -> State:
+        return np.zeros(shape, np.uint8), *super().empty(like[1:], shape, zeros)
+
+    def place(self, whole: State, where: Where, part: State) -> State:
+        whole[0][where] = part[0]
+        return whole[0], *super().place(whole[1:], where, part[1:])
+
+    def settled(self, state: State, level: int) -> State:
+        return state[0], *super().settled(state[1:], level)
+
+    def state_bytes(self, level: int) -> int:
+        return super().state_bytes(level) + 1
+
+    def pixels(self, state: State, level: int, keep: np.ndarray | None) -> np.ndarray:
+        pixels = super().pixels(state[1:], level, keep)
+        return select(state[0].view(bool), pixels, self.rule.overview.blank)

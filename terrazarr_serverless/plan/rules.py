@@ -36,9 +36,9 @@ def make_rule(
         return rule
     if any(native.finite_nodata):
         notices.append(
-            f"{variable.name} has an alpha band and the nodata value {native.fill}, which masks "
-            "alpha too, so edges may be lost or fringed in its overviews. With --nodata none, "
-            "alpha alone says what shows."
+            f"{variable.name} has an alpha band and the nodata value {native.fill}. A pixel with "
+            "that value in every colour counts as clear, and readers may mask it in alpha too. "
+            "With --nodata none, alpha alone says what shows."
         )
     return _with_alpha(rule, any(each.kind == "mask" for each in raster.variables))
 
@@ -125,11 +125,12 @@ def _with_alpha(rule: Rule, has_mask: bool) -> Rule:
     """Makes colour and alpha agree, where treating each channel alone would not."""
     if rule.native.dtype in ("uint8", "uint16") and rule.method == "mean":
         rule = replace(rule, weighs_colour=True)
+    if rule.native.finite_nodata:
+        # A nodata of 0 is blanked in alpha as it is in the colours, which makes it clear.
+        return replace(rule, clears_alpha=any(rule.native.finite_nodata))
     # The least alpha is clear unless all of the footprint shows.
     blanks = METHODS[rule.method].blanks and rule.method != "min" and rule.min_valid > 0
-    # A nodata value is blanked in alpha as it is in the colours.
-    has_nodata = bool(rule.native.finite_nodata)
-    return replace(rule, clears_alpha=(blanks or has_mask) and not has_nodata)
+    return replace(rule, clears_alpha=blanks or has_mask)
 
 
 def _own_nodata(dtype: np.dtype) -> Encoding:

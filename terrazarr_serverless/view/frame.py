@@ -133,8 +133,9 @@ def read_frame(cache: ChunkCache, choice: Choice, seen: Sight) -> Frame:
     for hider in hiders(choice.variable, choice.channels[0]) if choice.masked else ():
         for level_array in hider.variable.level_arrays:
             if level_array.level == seen.level_array.level:
-                cover, known = cache.gather(level_array, hider.channel, seen.cells)
-                valid &= known & (cover != 0)
+                # Not by its validity: the colours' nodata may be the alpha of what is opaque.
+                cover, _ = cache.gather(level_array, hider.channel, seen.cells)
+                valid &= cover > 0
                 if choice.mode == "rgb" and cover.dtype == np.uint8:
                     opacity = cover
     return Frame(choice, seen, values, valid, opacity)

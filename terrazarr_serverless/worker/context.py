@@ -17,6 +17,7 @@ from ..model.grid import Box, Channels, Cut
 from ..model.keys import Written
 from ..model.layer import Layer, Storing
 from ..model.source import Layout, Pixels, Reader
+from ..pixels.alpha import shown_pixels
 from ..plan import walk
 from ..plan.stages import Task
 from ..sources import open_reader
@@ -83,6 +84,8 @@ class Context:
             if not layout.masked:
                 return Pixels(values[turned])
             mask = np.broadcast_to(True if mask is None else mask, values.shape)
+            if any(out.rule.shows_nodata and out.band != layout.alpha for out in layer.outputs):
+                mask = shown_pixels(layer, channels, values, mask)
             return Pixels(values[turned], mask[turned])
 
         with contextlib.closing(reader):

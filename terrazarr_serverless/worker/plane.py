@@ -113,8 +113,10 @@ class Plane:
         zero_background = self._zero_background = layer.has_zero_background(output, channel)
         self._skips_fill = zero_background or not rule.native.is_valid(rule.native.fill)
         """Whether a chunk that is all fill leaves no trace in the overviews and statistics."""
+        if rule.shows_nodata:  # The fill may show, and where no task looks, alpha is clear.
+            self._skips_fill, zero_background = False, self._is_alpha
         self._tallies = not (prepass and prepass.has_statistics)
-        self._tally, self._has_nan, self._invalid = Tally(zero_background), False, 0
+        self._tally, self._has_nan, self._invalid = Tally(self._zero_background), False, 0
         self._counts: Counts = {} if output.counts_classes else None
         self._slices = [_Slice(shop, indices[0], rule)]
         self._slices += [_Slice(shop, index, FRACTION_RULE) for index in indices[1:]]
@@ -158,6 +160,8 @@ class Plane:
                 fold.push(0, top, left, _SHARE.of_class(tile, value))
         if self._is_alpha and self.output.rule.clears_alpha:
             tile = Tile(values, (), mask)
+        elif self.output.rule.shows_nodata:
+            tile = Tile(values, (), mask, self._range, alpha)
         self._fold.push(0, top, left, self._method.start(tile))
 
     def _count(self, more: Counts) -> None:

@@ -1,12 +1,16 @@
 """Colour and alpha agree on every overview."""
 
+import json
+
 import numpy as np
 import pytest
 import rasterio
 from rasterio.enums import ColorInterp
 
+from terrazarr_serverless import Refused
 from tests import reference
-from tests.harness import convert, level, plan, store_bytes
+from tests.harness import convert, level, plan, root_attrs, store_bytes
+from tests.runs.stopping import StopsAfter
 from tests.sources import geotiffs
 
 TINY = {"chunk_size": 2, "shard_size": 4, "window_shards": 1, "min_dimension": 1, "edge": "pad"}
@@ -30,13 +34,16 @@ def picture(count, dtype, shape=(19, 22)):
     return bands * (alpha > 0)
 
 
-def assert_agrees(out, bands, method, min_valid, mask=True):
+def assert_agrees(out, bands, method, min_valid, mask=True, nodata=None):
     np.testing.assert_array_equal(level(out, 0), bands)
     for number, shape in list(enumerate(reference.level_shapes(*bands.shape[1:], 1, "pad")))[1:]:
         found = level(out, number)
-        expected = reference.overview_with_alpha(bands, number, shape, method, min_valid, mask)
+        rules = method, min_valid, mask, nodata
+        expected = reference.overview_with_alpha(bands, number, shape, *rules)
         np.testing.assert_array_equal(found, expected, strict=True)
         assert found[:-1, found[-1] > 0].all()
+        if nodata and method == "mean":
+            assert set(found[-1, (found[:-1] == nodata).any(axis=0)].tolist()) <= {0, nodata}
 
 
 @pytest.mark.parametrize(("min_valid", "expected"), [(0, [255, 255, 255, 64]), (None, [0] * 4)])
@@ -71,6 +78,84 @@ def test_what_a_mask_hides_is_clear(tmp_path, method):
     mask = ~np.tri(12, 18, -7, dtype=bool)
     convert(write(tmp_path / "in.tif", bands, mask=mask), tmp_path / "out", method=method, **TINY)
     assert_agrees(tmp_path / "out", bands, method, 0.3, mask)
+
+
+def picture_with_nodata(count, dtype, nodata):
+    """It also has gaps, opaque pixels with no colour, and chunks with nodata in some bands."""
+    bands = picture(count, dtype, (19, 38))
+    bands[:-1, 16:, 8:16], bands[-1, 16:, 8:16] = 90, nodata
+    bands[:, :16, 16:32] = bands[:, 10:13, 2:5] = nodata
+    bands[:-1, 16:, 1:4] = bands[0, 16:, 8:12] = nodata
+    return bands
+
+
+@pytest.mark.parametrize(
+    ("nodata", "pixel", "min_valid", "expected"),
+    [
+        (200, [255] * 4, 0, [255, 255, 255, 64]),
+        (200, [255] * 4, None, [200, 200, 200, 0]),
+        (255, [9, 9, 9, 255], 0, [9, 9, 9, 64]),
+        (255, [255, 0, 0, 255], 0, [254, 0, 0, 64]),
+        (255, [9, 9, 9, 128], None, [255, 255, 255, 0]),
+        (255, [255] * 4, 0, [255, 255, 255, 0]),
+    ],
+)
+def test_one_pixel_among_three_clear_ones_with_nodata(tmp_path, nodata, pixel, min_valid, expected):
+    bands = np.zeros((4, 2, 2), "uint8")
+    bands[:, 0, 0] = pixel
+    source = write(tmp_path / "in.tif", bands, nodata=nodata)
+    convert(source, tmp_path / "out", min_valid=min_valid, **TINY)
+    assert level(tmp_path / "out", 1).ravel().tolist() == expected
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_method_leaves_a_fringe_of_nodata(tmp_path, method):
+    nodata = 200 if METHODS.index(method) % 2 else 255
+    bands = picture_with_nodata(2, "uint8", nodata)
+    source = write(tmp_path / "in.tif", bands, nodata=nodata)
+    convert(source, tmp_path / "out", method=method, **TINY | {"shard_size": 8})
+    assert_agrees(tmp_path / "out", bands, method, 0.3, nodata=nodata)
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 255), ("uint8", 130), ("uint16", 65535)])
+def test_a_gap_needs_no_task_and_gives_the_bytes_of_stored_nodata(tmp_path, dtype, nodata):
+    bands, options = picture_with_nodata(4, dtype, nodata), TINY | {"shard_size": 8}
+    for top, left in ((0, 0), (0, 32), (16, 0), (16, 16), (16, 32)):
+        tile, place = bands[:, top : top + 16, left : left + 16], geotiffs.at(top, left)
+        write(tmp_path / f"tiles/{top}_{left}.tif", tile, nodata=nodata, transform=place)
+    whole = write(tmp_path / "in.tif", bands, nodata=nodata, transform=geotiffs.at())
+    stores = [tmp_path / name for name in ("mosaic", "file", "one window")]
+
+    sparse = convert(tmp_path / "tiles", stores[0], **options)
+    dense = convert(whole, stores[1], **options)
+    convert(whole, stores[2], **options | {"window_shards": 8})
+
+    assert sparse.tasks_run < dense.tasks_run
+    assert_agrees(stores[0], bands, "mean", 0.3, nodata=nodata)
+    assert store_bytes(stores[0]) == store_bytes(stores[1]) == store_bytes(stores[2])
+    counts = [root_attrs(store)["terrazarr:stats"]["data"]["count"] for store in stores]
+    assert counts[0] == counts[1] == counts[2]
+
+
+def test_what_a_mask_hides_beside_nodata_does_not_show(tmp_path):
+    bands, mask = picture_with_nodata(4, "uint8", 255), ~np.tri(19, 38, -7, dtype=bool)
+    source = write(tmp_path / "in.tif", bands, mask=mask, nodata=255)
+    convert(source, tmp_path / "out", **TINY | {"shard_size": 8})
+    assert_agrees(tmp_path / "out", bands, "mean", 0.3, mask, 255)
+
+
+def test_a_run_that_took_nodata_for_alphas_too_is_not_resumed_but_made_anew(tmp_path):
+    source = write(tmp_path / "in.tif", picture(4, "uint8", (8, 16)), nodata=255)
+    out, path = tmp_path / "out", tmp_path / "out/_terrazarr/manifest.json"
+    with pytest.raises(KeyboardInterrupt):
+        plan(source, out, **TINY).run_with(StopsAfter(2))
+    manifest = json.loads(path.read_bytes())
+    manifest["parts"][0]["layer"]["outputs"][0]["rule"]["clears_alpha"] = False
+    path.write_text(json.dumps(manifest, separators=(",", ":")))
+
+    with pytest.raises(Refused, match="--update"):
+        convert(source, out, **TINY, resume=True)
+    assert convert(source, out, **TINY, update=True).tasks_skipped == 0
 
 
 @pytest.mark.parametrize(("alpha", "is_whole"), [("yes", True), ("unspecified", False)])

@@ -160,17 +160,18 @@ def test_packed_values_show_in_physical_units(tmp_path):
     assert series(frame.choice, 0, *centre(1, 1)).values.tolist() == [20.5]
 
 
-@pytest.mark.parametrize("hidden_by", ["alpha", "mask", "nodata"])
+@pytest.mark.parametrize("hidden_by", ["alpha", "both", "mask", "nodata"])
 def test_colour_images(tmp_path, hidden_by):
     values = np.empty((4, 32, 32), "uint8")
     values[:] = np.reshape([0, 120, 250, 255], (4, 1, 1))
     values[3 if hidden_by != "nodata" else slice(None), :8] = 0
     how = {
         "alpha": {"photometric": "RGB", "alpha": "YES"},
+        "both": {"photometric": "RGB", "alpha": "YES", "nodata": 255},
         "mask": {"edit": lambda file: file.write_mask(values[3])},
         "nodata": {"nodata": 0},
     }[hidden_by]
-    bands = values if hidden_by == "alpha" else values[:3]
+    bands = values if "alpha" in how else values[:3]
     variable = opened(from_geotiff(tmp_path / "out.zarr", bands, **how))
     for level in (0, 1):
         frame = frame_of(variable, level=level)
