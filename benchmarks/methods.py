@@ -1,6 +1,9 @@
-"""The time of each method's tasks, relative to that of `mean`."""
+"""The time of each method's tasks, relative to that of `mean`.
 
-from terrazarr_serverless.options import METHODS
+These rasters have too many values for `majority`, which `benchmarks.classes` measures.
+"""
+
+from terrazarr_serverless.pixels.methods import METHODS
 
 from . import rasters
 from .common import ours_once, parser_for, say, table
@@ -23,7 +26,8 @@ def main() -> None:
         time = mean[kind] if method == "mean" else seconds(kind, method)
         return f"{time / mean[kind]:.2f} ({time:.1f} s)"
 
-    table(["method", *mean], ([m, *(cell(kind, m) for kind in mean)] for m in METHODS))
+    methods = (method for method in METHODS if method != "majority")
+    table(["method", *mean], ([m, *(cell(kind, m) for kind in mean)] for m in methods))
     say(f"\nThe summed time of all tasks at {arguments.side}², reading and encoding included.")
 
 
