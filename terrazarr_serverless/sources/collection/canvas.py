@@ -93,6 +93,8 @@ class _Canvas:
             take = rank == 2 if patch.only_valid else rank >= best
             if transparent is not None:
                 take &= ~np.isnan(values) if math.isnan(transparent) else values != transparent
+            # Most planes are taken whole, and a copy with no mask is many times quicker.
+            take = True if take.all() else take
             np.copyto(self.values[where], values, where=take)
             np.copyto(best, rank, where=take)
             if self.mask is not None:

@@ -15,10 +15,11 @@ from typing import Any
 import google_crc32c
 import numcodecs
 import numpy as np
+from isal import isal_zlib
 
 from .chunk_format import ChunkFormat
 
-UNDECODABLE = (
+UNDECODABLE: tuple[type[Exception], ...] = (
     ArithmeticError,
     EOFError,
     LookupError,
@@ -27,6 +28,7 @@ UNDECODABLE = (
     SystemError,
     TypeError,
     ValueError,
+    isal_zlib.error,
     lzma.LZMAError,
     zlib.error,
 )
@@ -67,6 +69,8 @@ def _step(config: dict[str, Any], size: int | None) -> Callable[[Any], Any]:
         return checked
     if config["id"] == "hdf5-shuffle":
         return functools.partial(_unshuffled, config["size"])
+    if config["id"] == "zlib":  # NetCDF's usual codec, which ISA-L inflates twice as fast.
+        return isal_zlib.decompress
     codec = numcodecs.get_codec(config)
     if config["id"] != "blosc":
         return codec.decode
