@@ -28,7 +28,7 @@ UNDECODABLE: tuple[type[Exception], ...] = (
     SystemError,
     TypeError,
     ValueError,
-    isal_zlib.error,
+    isal_zlib.error,  # type: ignore[assignment]  # Its stub calls the class an instance.
     lzma.LZMAError,
     zlib.error,
 )
