@@ -65,7 +65,7 @@ def store_bytes(path):
 
 def level(path, number, name="data"):
     """A level's stored pixels, read back by zarr-python."""
-    return zarr.open_array(str(Path(path, str(number), name)), mode="r")[...]
+    return zarr.open_array(Path(path, str(number), name), mode="r")[...]
 
 
 def root_attrs(path):

@@ -27,6 +27,9 @@ def decoding(url: str) -> Iterator[None]:
         yield
     except TerrazarrError:
         raise
+    except ExceptionGroup as group:  # Newer zarr fetches the chunks of a shard as a group of tasks.
+        with decoding(url):
+            raise group.exceptions[0] from None
     except (ValueError, RuntimeError, TypeError, LookupError) as error:
         raise Corrupt(
             f"{url} is damaged or malformed ({one_line(error)}): check the store with `verify`, "

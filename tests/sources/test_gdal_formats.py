@@ -177,6 +177,16 @@ def test_a_vrt_of_raw_bytes(tmp_path):
     np.testing.assert_array_equal(read_all(only_raster(describe(path)))[0], noise((90, 70)))
 
 
+@pytest.mark.parametrize(("name", "relative"), [("../a.raw", 1), ("{}/a.raw", 0), ("{}/a.raw", 1)])
+def test_raw_bytes_come_only_from_the_folder_of_the_vrt(tmp_path, name, relative):
+    noise((90, 70)).tofile(tmp_path / "a.raw")
+    (tmp_path / "inner").mkdir()
+    band = f'<SourceFilename relativeToVRT="{relative}">{name.format(tmp_path)}</SourceFilename>'
+    path = write_vrt(tmp_path / "inner/a.vrt", band, attributes='subClass="VRTRawRasterBand"')
+    with pytest.raises(Refused, match="in or below the VRT's folder"):
+        describe(path)
+
+
 def test_a_resampling_mosaic_reads_and_stamps_each_file_under_its_own_pixels(tmp_path):
     def tile(n, seed):
         write(tmp_path / f"{n}.tif", noise((2, 37, 37), seed=seed))

@@ -144,7 +144,9 @@ def test_half_floats_are_read_as_their_files_are(folder):
     values = noise((1, 20, 20), "float32")
     write(folder / "a.tif", values, nbits=16)
     path = vrt(folder / "m.vrt", source("a.tif"), band='dataType="Float16"')
-    assert_array_equal(read(raster_of(path))[0][:, :20, :20], values, strict=True)
+    alone = read(raster_of(folder / "a.tif"))[0]  # float16 from rasterio 1.5 on, else float32
+    assert_array_equal(alone, values)
+    assert_array_equal(read(raster_of(path))[0][:, :20, :20], alone, strict=True)
 
 
 @pytest.mark.parametrize(

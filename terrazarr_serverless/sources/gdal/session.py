@@ -114,8 +114,10 @@ class Session:
 
     def call(self, url: str, action: Callable[[], T]) -> T:
         """Every use of a dataset goes through here, closing too."""
+        # GDAL 3.12 would look for a raw band's file only beside the VRT, which we serve apart.
+        own = {"GDAL_VRT_RAWRASTERBAND_ALLOWED_SOURCE": f"/vsisparse/{self._root}"}
         try:
-            with rasterio.Env(session=DummySession(), **_CONFIG):
+            with rasterio.Env(session=DummySession(), **_CONFIG, **own):
                 result = self._context.copy().run(action)
         except (RasterioError, CPLE_BaseError, UnicodeError) as error:
             cause: BaseException = error

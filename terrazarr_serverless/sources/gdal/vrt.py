@@ -166,7 +166,19 @@ def references(url: str, root: Element) -> Iterator[tuple[Element, Reference, Bo
                     is_raw = (source.tag, source.get("subClass")) == _RAW_BAND
                     is_relative = relative.get("relativetovrt", str(int(is_raw))) != "0"
                     reference = Reference(url, (element.text or "").strip(), is_relative, is_raw)
+                    _check_raw(reference)
                     yield element, reference, _box(source.find("DstRect")) if is_mosaic else None
+
+
+def _check_raw(reference: Reference) -> None:
+    """GDAL's own rule since 3.12: a raw band would turn any file, such as a key, into pixels."""
+    name = reference.name
+    is_below = reference.is_relative and not re.search(r"^/|://|(^|[/\\])\.\.[/\\]", name)
+    if reference.is_raw and not is_below:
+        raise Refused(
+            f"{reference.owner} takes raw bytes from {name}, which must lie in or below the VRT's "
+            'folder: put it there, and name it with relativeToVRT="1".'
+        )
 
 
 def _box(rectangle: Any) -> Box | None:
