@@ -87,7 +87,8 @@ def deviations(values: np.ndarray, valid: np.ndarray | None, pivot: Any) -> Devi
         return Deviations(*map(int, loop((values, valid), pivot)))
     columns = np.empty((2, values.shape[1]))
     found = loop((values, valid, columns[0], columns[1]), pivot)
-    return found and Deviations(*found[:2], *np.add.reduce(columns, axis=1).tolist())
+    with np.errstate(over="ignore"):  # The caller sees from the extremes that it must scale them.
+        return found and Deviations(*found[:2], *np.add.reduce(columns, axis=1).tolist())
 
 
 def means(

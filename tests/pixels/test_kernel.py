@@ -94,6 +94,13 @@ def test_stores(dtype, data):
         assert len({repr(root_attrs(store)["terrazarr:stats"]) for store in stores}) == 1
 
 
+def test_squares_that_overflow_only_across_columns(tmp_path):
+    values = np.random.default_rng(0).choice([-1e152, 1e152], (256, 256))
+    convert(write_zarr(tmp_path / "in.zarr", values), tmp_path / "out")
+    found = root_attrs(tmp_path / "out")["terrazarr:stats"]["data"]
+    assert found["std"] == pytest.approx(1e152, rel=1e-3)
+
+
 @pytest.mark.tools
 def test_every_loop_is_reached(tmp_path):
     """So the tests above do not compare NumPy with itself. It needs a C compiler."""
