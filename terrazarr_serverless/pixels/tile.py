@@ -74,8 +74,8 @@ class Tile:
     @functools.cached_property
     def classes(self) -> dict[Any, int]:
         """How many valid pixels hold each value."""
-        if self.bounds and self.bounds[0] == self.bounds[1]:
-            return {self.bounds[0] + 0: self.count} if self.count else {}
+        if is_all(self.values, first := self.values.flat[0]):
+            return {first.item() + 0: self.count} if self.count else {}
         valid = None if self.valid is None else self.valid.reshape(-1)
         return _count_classes(self.values.reshape(-1), valid)
 

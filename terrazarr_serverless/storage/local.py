@@ -256,7 +256,8 @@ class _LocalUpload(Upload):
         with open(self._temporary, "r+b" if self._is_begun else "wb") as file:
             self._is_begun = True
             # One call for all pieces takes half the time of a call for each.
-            done = os.pwritev(file.fileno(), self._pieces[:_PIECES_PER_WRITE], self._flushed)
+            pieces = self._pieces[:_PIECES_PER_WRITE] or [b""]
+            done = os.pwritev(file.fileno(), pieces, self._flushed)
             if self._flushed + done < self._size:
                 file.seek(self._flushed + done)
                 file.write(b"".join(self._pieces)[done:])

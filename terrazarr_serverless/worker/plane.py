@@ -110,12 +110,13 @@ class Plane:
         self._shop, self._has_overviews = shop, len(layer.levels) > 1
         self._is_alpha = layer.is_alpha(channel) and not output.is_mask
         self._nodata, self._range = rule.native.invalid_values, rule.native.valid_range
-        zero_background = self._zero_background = layer.has_zero_background(output, channel)
-        self._skips_fill = zero_background or not rule.native.is_valid(rule.native.fill)
+        self._zero_background = layer.has_zero_background(output, channel)
+        self._fill, leaves_out_fill = (
+            rule.native.fill_value,
+            not rule.native.is_valid(rule.native.fill),
+        )
+        self._skips_fill = (self._zero_background or leaves_out_fill) and not rule.shows_nodata
         """Whether a chunk that is all fill leaves no trace in the overviews and statistics."""
-        self._fill = rule.native.fill_value
-        if rule.shows_nodata:  # The fill may show, and where no task looks, alpha is clear.
-            self._skips_fill, zero_background = False, self._is_alpha
         self._tallies = not (prepass and prepass.has_statistics)
         self._tally, self._has_nan, self._invalid = Tally(self._zero_background), False, 0
         self._counts: Counts = {} if output.counts_classes else None
@@ -123,7 +124,9 @@ class Plane:
         self._slices += [_Slice(shop, index, FRACTION_RULE) for index in indices[1:]]
         own, *fractions = (each.emit for each in self._slices)
         method, chunk = method_for(rule, self._is_alpha), shop.context.storing.chunk
-        self._fold = fold_for(method, layer.levels, shop.sides, own, zero_background, chunk)
+        # Where nodata may show, alpha is clear wherever no task looks.
+        rest_is_zero = self._is_alpha if rule.shows_nodata else self._zero_background
+        self._fold = fold_for(method, layer.levels, shop.sides, own, rest_is_zero, chunk)
         self._shares = {
             scalar(text, rule.native.dtype).item(): Fold(
                 _SHARE, layer.levels, shop.sides, emit, False

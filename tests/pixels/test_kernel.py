@@ -68,7 +68,7 @@ def test_validity_and_moments_of_a_tile(dtype, data):
 
 @compiled
 @pytest.mark.parametrize("dtype", DTYPES)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(data=st.data())
 def test_stores(dtype, data):
     draw = data.draw

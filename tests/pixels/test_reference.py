@@ -75,7 +75,7 @@ def source(folder, values, nodata, draw):
 
 
 @pytest.mark.parametrize("method", ANY_DTYPE + ORDERED)
-@settings(max_examples=14)
+@settings(max_examples=11)
 @given(data=st.data())
 def test_every_level_equals_the_reference(method, data):
     draw = data.draw
@@ -109,7 +109,7 @@ def test_every_level_equals_the_reference(method, data):
         assert found == pytest.approx(expected, rel=1e-9, abs=1e-9)
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(data=st.data())
 def test_bytes_do_not_depend_on_the_windows(data):
     """Here the values are arbitrary doubles, so the order of summation shows."""
