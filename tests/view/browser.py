@@ -86,6 +86,16 @@ class Tab:
         frame = "new Promise(requestAnimationFrame)"
         self.run(f"return {frame}.then(() => {frame}).then(() => {frame})")
 
+    def fitted(self):
+        """Waits until the server has given a resized map one scale along both axes."""
+        script = (
+            "const {x_scale, y_scale} = view('map').frame;"
+            "const size = scale => Math.abs(scale.invert(100) - scale.invert(0));"
+            "return Math.abs(size(x_scale) / size(y_scale) - 1) < 1e-4"
+        )
+        self.painted()
+        self.wait(lambda: self.run(script))
+
     def text(self, name):
         """What the page displays."""
         return self.run("return view(arguments[0]).markup_el.textContent", name)

@@ -89,7 +89,7 @@ def test_choices_outlast_a_variable_a_reload_and_a_restart(driver, tmp_path):
     def is_as_chosen(tab):
         tab.expect("title", f"{name}, time = 2024-01-13")
         tab.wait(lambda: tab.ramp() == [101325, 101325.05])
-        assert tab.span() == pytest.approx(span, rel=0.01)
+        tab.wait(lambda: tab.span() == pytest.approx(span, rel=0.01))
 
     driver.set_window_size(800, 700)
     try:
@@ -107,6 +107,10 @@ def test_choices_outlast_a_variable_a_reload_and_a_restart(driver, tmp_path):
             tab.type("low", "101325")
             tab.wait(lambda: not tab.run("return model('range-problem').visible"))
             tab.press("channel-0", Keys.RIGHT)
+            # The bar's longer labels narrow the map, and the server's refit would undo a zoom.
+            tab.expect("title", "time = 2024-01-13")
+            tab.wait(lambda: tab.ramp() == [101325, 101325.05])
+            tab.fitted()
             tab.button("Zoom In")
             tab.wait(lambda: re.search(r"at=\d", driver.current_url))
             span = tab.span()
