@@ -23,9 +23,10 @@ test: .venv/has-test
 demo-lambda: .venv/has-test
 	$(BIN)/python -m tests.aws_lambda.demo
 
-# These need programs on PATH: see docs/development.md.
+# These need programs on PATH: see docs/development.md. In their own order the longest come first.
 test-tools: .venv/has-test .venv-peers/ready
-	PEERS_PYTHON=$(abspath $(PEERS)) $(BIN)/python -m pytest -q -n 2 --dist loadfile -m tools
+	PEERS_PYTHON=$(abspath $(PEERS)) $(BIN)/python -m pytest -q -n 2 --dist loadfile \
+		--no-loadscope-reorder -m tools
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

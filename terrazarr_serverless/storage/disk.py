@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import time
 from collections.abc import Callable, Iterator
 
 from ..errors import Denied, Fault, Missing
@@ -13,6 +14,7 @@ NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 """How exFAT, and many shares and FUSE mounts, answer a request for one."""
 _RACES = 20
 """How often another process may remove an empty folder that we have just made."""
+_LONGEST_PAUSE = 0.5
 
 
 @contextlib.contextmanager
@@ -28,8 +30,13 @@ def as_faults(path: str) -> Iterator[None]:
         raise Fault(f"{path}: {error.strerror}: {remedy}.") from None
 
 
-def in_folder(path: str, action: Callable[[], object]) -> None:
-    """Make the folder of `path` and act in it, though others prune empty folders meanwhile."""
+def in_folder(
+    path: str, action: Callable[[], object], check: Callable[[], None] = lambda: None
+) -> None:
+    """Make the folder of `path` and act in it, though others prune empty folders meanwhile.
+
+    `check` is called after a failure, and raises if it is no use to try again.
+    """
     for attempts_left in reversed(range(_RACES)):
         is_made = False
         try:
@@ -40,6 +47,9 @@ def in_folder(path: str, action: Callable[[], object]) -> None:
         except (FileExistsError, FileNotFoundError, NotADirectoryError) as error:
             if is_made and not (attempts_left and isinstance(error, FileNotFoundError)):
                 raise
+        check()
+        # A folder that is being removed can be neither used nor made while its remover is paused.
+        time.sleep(_LONGEST_PAUSE / 2**attempts_left)
     raise Fault(
         f"{path} cannot be written, as a part of its path is a file or a broken link: choose "
         "another output."

@@ -303,7 +303,7 @@ class _LocalUpload(Upload):
     def _place(self, action: Callable[[], None]) -> None:
         self.flush()
         with self._storage._changing(self._key):
-            in_folder(self._path, action)
+            in_folder(self._path, action, self._storage._require_fence)
         self._storage.meter.add(puts=1, bytes_written=self._size)
 
     def discard(self) -> None:

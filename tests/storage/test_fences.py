@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -121,6 +122,22 @@ def test_pruning_does_not_fail_another_writer(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(churn, "abc"))
     assert files(tmp_path) == {}
+
+
+def test_a_writer_outwaits_one_that_is_paused_while_it_prunes(tmp_path, monkeypatch):
+    """Until its remover goes on, the system answers that the folder is absent, even to mkdir."""
+    storage, makedirs = fenced(tmp_path), os.makedirs
+    until = time.monotonic() + 0.1
+
+    def in_a_dying_folder(path, **options):
+        if time.monotonic() < until:
+            raise FileNotFoundError(path)
+        makedirs(path, **options)
+
+    monkeypatch.setattr(os, "makedirs", in_a_dying_folder)
+    storage.write("0/data/c/0/0", b"1")
+
+    assert (tmp_path / "0/data/c/0/0").read_bytes() == b"1"
 
 
 def test_a_copy_is_a_hard_link_where_there_are_any(tmp_path, monkeypatch, base):

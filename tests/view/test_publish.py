@@ -224,7 +224,7 @@ def test_a_sparse_store_opens_where_absent_objects_are_refused(tmp_path):
             return self.send_error(403) if is_private else super().send_head()
 
     with plain_server(tmp_path, Forbidding) as site, pytest.raises(Denied):
-        open_pyramid(f"{site}/out.zarr")["0"]["data"].load()
+        open_pyramid(f"{site}/out.zarr")["0"]["data"][0, 0].load()
 
 
 def test_a_notebook_shows_progress(tmp_path, monkeypatch):
