@@ -69,6 +69,13 @@ typedef struct {
         job->results[1] = has_nan;                                                                 \
     }
 
+/* Copies row y to `shown`, with the pivot in place of each invalid pixel. */
+#define PIVOT_FOR_INVALID(T)                                                                       \
+    EACH(x, width) {                                                                               \
+        const T value = values[x];                                                                 \
+        shown[x] = valid[y * width + x] ? value : pivot;                                           \
+    }
+
 /* values, valid or None; pivot -> least, greatest, sum of deviations, sum of their squares */
 #define INTEGER_DEVIATIONS(T, Deviation, Squares)                                                  \
     LOOP void deviations_##T(Job *job) {                                                           \
@@ -81,11 +88,7 @@ typedef struct {
             const T *row = valid ? shown : values;                                                 \
             int32_t sum = 0;                                                                       \
             Squares squares = 0;                                                                   \
-            if (valid)                                                                             \
-                EACH(x, width) {                                                                   \
-                    const T value = values[x];                                                     \
-                    shown[x] = valid[y * width + x] ? value : pivot;                               \
-                }                                                                                  \
+            if (valid) PIVOT_FOR_INVALID(T)                                                        \
             EACH(x, width) {                                                                       \
                 const Deviation deviation = row[x] - pivot;                                        \
                 least = LESSER(row[x], least), greatest = GREATER(row[x], greatest);               \
@@ -107,11 +110,7 @@ typedef struct {
         EACH(x, width) least[x] = greatest[x] = pivot, sums[x] = squares[x] = 0;                   \
         for (index_t y = 0; y < job->height; y++, values += width) {                               \
             const T *row = valid ? shown : values;                                                 \
-            if (valid)                                                                             \
-                EACH(x, width) {                                                                   \
-                    const T value = values[x];                                                     \
-                    shown[x] = valid[y * width + x] ? value : pivot;                               \
-                }                                                                                  \
+            if (valid) PIVOT_FOR_INVALID(T)                                                        \
             EACH(x, width) {                                                                       \
                 const T value = row[x];                                                            \
                 const f8 deviation = (f8)value - (f8)pivot;                                        \

@@ -111,10 +111,8 @@ class Plane:
         self._is_alpha = layer.is_alpha(channel) and not output.is_mask
         self._nodata, self._range = rule.native.invalid_values, rule.native.valid_range
         self._zero_background = layer.has_zero_background(output, channel)
-        self._fill, leaves_out_fill = (
-            rule.native.fill_value,
-            not rule.native.is_valid(rule.native.fill),
-        )
+        self._fill = rule.native.fill_value
+        leaves_out_fill = not rule.native.is_valid(rule.native.fill)
         self._skips_fill = (self._zero_background or leaves_out_fill) and not rule.shows_nodata
         """Whether a chunk that is all fill leaves no trace in the overviews and statistics."""
         self._tallies = not (prepass and prepass.has_statistics)
